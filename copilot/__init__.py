@@ -1,0 +1,1 @@
+"""The application: front ends, investigation, gate and ledger."""

@@ -1,0 +1,1 @@
+"""The hardcoded deny-policy and masking: pure functions with no I/O."""
