@@ -1,0 +1,106 @@
+"""Secrets known by the name they are given: key=value, JSON, YAML, flags, headers, XML and SQL."""
+
+import re
+
+from policies.masking.names import HINT, is_harmless, marker, secret_kind
+
+_NAME = re.compile(
+    r"""(?<![\w.-])(?P<name>[\w.-]++)
+    (?: (?:\\*+["']\]?)?[ \t]*+(?P<sign>=>|:=|=(?!=)|:(?!:))[ \t]*+
+      | (?P<pair>\\*+["'],[ \t]*+)(?=\\*+["'])
+      | (?P<tag>>|</name>\s*+<value>)
+      | (?P<space>[ \t]++) )""",
+    re.VERBOSE,
+)
+_OPENING = re.compile(r"""(?:[bru]|SecretStr\()?(\\*+)("{3}|'{3}|["'])""")
+# A separator ends a bare value only where something else plainly starts, since passwords hold punctuation too.
+_BARE = re.compile(
+    r"""\{[^{}\s"']*+\}(?=;|$)
+      | (?:[^\s"'\\,;&|]|[,;&|](?![\w.:\ -]{1,80}=|[\s"']|$)|\\(?![\\nr"'])|["'](?=\w))++""",
+    re.VERBOSE,
+)
+_REST_OF_LINE = re.compile(r"""(?:[^\r\n"\\]|(?<==)"[^"\r\n]*+"|\\(?![\\nr"]))++""")
+_YAML_SCALAR = re.compile(r"(?:[^\r\n ]|[ ](?![\w.-]{1,80}[=:]|\#))++")
+_YAML_BLOCK = re.compile(r"[|>][+-]?\r?\n([ \t]++).*(?:\n\1.*)*")
+_ELEMENT = re.compile(r"[^<\r\n]++(?=</)")
+_SCHEME = re.compile(r"(?:Bearer|Basic|Digest|Token|OAuth|Negotiate|NTLM|ApiKey|[A-Z0-9]{4,5}-[A-Z0-9-]+) +", re.I)
+_PROSE_WORD = re.compile(r"[A-Za-z][a-z]{0,19}(?:[_.A-Z][a-z]{1,19}){0,6}[.:]?|[A-Z_]{1,24}:?|\W{1,3}|\d{3}")
+_STARTS_LINE = re.compile(r"(?:^|\n)[ \t]*(?:- )?\Z")
+_FOLLOWS_WORD = re.compile(r"[A-Za-z] \Z")
+
+Span = tuple[int, int]
+
+
+def mask_assignments(text: str) -> str:
+    if not HINT.search(text.lower()):
+        return text
+    pieces, done, position = [], 0, 0
+    while found := _NAME.search(text, position):
+        position = found.end()
+        if (kind := secret_kind(found["name"])) and (span := _value(found, kind)):
+            start, position = span
+            if not is_harmless(found["name"], text[start:position]):
+                pieces += [text[done:start], marker(kind)]
+                done = position
+    return "".join([*pieces, text[done:]])
+
+
+def _value(found: re.Match[str], kind: str) -> Span | None:
+    """Where the value after a secret-looking name lies, if there is one."""
+    text, name, start = found.string, found["name"], found.end()
+    before = text[max(0, found.start() - 40) : found.start()]
+    is_flag, opening = name.startswith("-"), _OPENING.match(text, start)
+    if found["tag"]:
+        return _span(_ELEMENT, text, start)
+    if found["pair"] and not (is_flag or before.rstrip("\\\"'").endswith("(")):
+        return None  # A list of column names, not an argv or conf.set("name", "value").
+    if found["space"]:
+        is_property = name.count(".") > 1 and name.startswith(("spark.", "fs."))
+        is_sql = opening and (name.lower() == "password" or name.isupper())
+        if not (is_flag or is_property or is_sql) or text.startswith("--", start):
+            return None
+    if opening:
+        return None if is_flag and text.startswith("--", opening.end()) else _quoted(opening)
+    if name.lower().endswith("authorization") and (scheme := _SCHEME.match(text, start)):
+        return _span(_REST_OF_LINE if "-" in scheme[0] or "Digest" in scheme[0] else _BARE, text, scheme.end())
+    if kind == "cookie" and "=" in text[start : start + 80].partition(" ")[0]:
+        return _span(_REST_OF_LINE, text, start)
+    if text.startswith(('{"', "{'", "{\\", "{ ", "{\n", "[\n", "[{", "[]"), start):
+        return None  # A nested object, whose own names decide.
+    if found["sign"] == ":" and _STARTS_LINE.search(before) and text[start - 1] == " ":
+        return _span(_YAML_BLOCK, text, start) or _span(_YAML_SCALAR, text, start)
+    span = _span(_BARE, text, start)
+    if span and found["sign"] == ":" and _FOLLOWS_WORD.search(before) and _is_prose(text, span, name, kind):
+        return None
+    return span and _without_closers(text, span)
+
+
+def _span(pattern: re.Pattern[str], text: str, start: int) -> Span | None:
+    found = pattern.match(text, start)
+    return found.span() if found else None
+
+
+def _quoted(opening: re.Match[str]) -> Span:
+    """The inside of a quoted value, at any depth of JSON escaping. A value cut short runs to the line's end."""
+    depth, quote = len(opening[1]), opening[2]
+    stops = re.compile(rf"(?<!\\)(\\*+)(?:({quote}{quote}(?=\w))|{quote})|\n")
+    for stop in stops.finditer(opening.string, opening.end()):
+        if stop[0] == "\n":
+            return opening.end(), stop.start()
+        if not stop[2] and len(stop[1]) % (2 * depth + 2) == depth:
+            return opening.end(), stop.end(1) - depth
+    return opening.end(), len(opening.string)
+
+
+def _is_prose(text: str, span: Span, name: str, kind: str) -> bool:
+    """Tell `could not refresh token: connection refused` from a secret."""
+    if not name.isalpha() or not _PROSE_WORD.fullmatch(text, *span):
+        return False
+    return kind != "password" or re.match(r" [a-z]{2}", text[span[1] : span[1] + 3]) is not None
+
+
+def _without_closers(text: str, span: Span) -> Span:
+    """Leave the brackets that close whatever surrounds the value."""
+    start, end = span
+    value = text[start:end]
+    return start, start + len(value.rstrip("".join(close for open_, close in ("()", "[]", "{}") if open_ not in value)))
