@@ -41,7 +41,7 @@ _HARMS = [
     ),
     (
         "loses-data",
-        rf"DROP {_OBJECT}|TRUNCATE TABLE|DELETE FROM|DELETE {_TARGET} WHERE|UPDATE {_TARGET} SET"
+        rf"DROP {_OBJECT}|TRUNCATE (?:TABLE|{_PART}\.{_PART})|DELETE FROM|DELETE {_TARGET} WHERE|UPDATE {_TARGET} SET"
         rf"|MERGE (?:INTO )?{_TARGET} USING|(?:CREATE|INSERT) OR REPLACE|INSERT OVERWRITE|LOAD DATA OVERWRITE"
         r"|OVERWRITE PARTITIONS|RENAME (?:TO|COLUMN)|SET DATA TYPE",
         "removes or overwrites data that pipelines and their readers depend on",

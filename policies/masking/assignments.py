@@ -5,11 +5,11 @@ import re
 from policies.masking.names import HINT, is_harmless, marker, secret_kind
 
 _NAME = re.compile(
-    r"""(?<![\w.-])(?P<name>[\w.-]++)
+    r"""(?:(?<![\w.\\-])|(?<=\\[nrt])|(?<=\\)(?![nrt]))(?P<name>[\w.-]++)
     (?: (?:\\*+["']\]?)?[ \t]*+(?P<sign>=>|:=|=(?!=)|:(?!:))[ \t]*+
       | (?P<pair>\\*+["'],[ \t]*+)(?=\\*+["'])
       | (?P<tag>>|</name>\s*+<value>)
-      | (?P<space>[ \t]++) )""",
+      | (?P<space>[ \t]++|,) )""",
     re.VERBOSE,
 )
 _OPENING = re.compile(r"""(?:[bru]|SecretStr\()?(\\*+)("{3}|'{3}|["'])""")
@@ -56,6 +56,9 @@ def _value(found: re.Match[str], kind: str) -> Span | None:
         return None  # A list of column names, not an argv or conf.set("name", "value").
     if found["space"]:
         is_property = name.count(".") > 1 and name.startswith(("spark.", "fs."))
+        if found["space"] == ",":  # Spark prints its properties as (name,value).
+            span = _span(_BARE, text, start) if "." in name and before.endswith("(") else None
+            return span and _without_closers(text, span)
         is_sql = opening and (name.lower() == "password" or name.isupper())
         if not (is_flag or is_property or is_sql) or text.startswith("--", start):
             return None

@@ -18,12 +18,12 @@ class _Format:
 
 
 _FORMATS = [
-    _Format("password", "://", r"""[^\s/"]{1,256}(?=@[\w\[/])""", r"""://[^\s:/?#"\[]{0,128}+:"""),
+    _Format("password", "://", r"""(?!\d+[?,])[^\s/"]{1,256}(?=@[\w\[/])""", r"""://[^\s:/?#"\[]{0,128}+:"""),
     _Format("password", "://", r"""(?!\d+[/?,])[^\s"@]{1,128}+(?=@[\w\[])""", r"://[\w.-]{1,128}+:"),
     _Format("password", "jdbc:oracle", r"[^\s@]{1,128}+(?=@)", r"jdbc:oracle:\w{1,8}:\w{1,128}/"),
     _Format("password", "@tcp( @unix(", r"\S{1,128}(?=@(?:tcp|unix)\()", r"(?<![\w:\[])\w{1,64}+:"),
     _Format("password", "curl", r"""[^\s"']++""", r"""\s(?:-u|--user)[ =]?["']?[\w.@-]{1,128}+:"""),
-    _Format("password", "mysql", r"\S++", r"\bmysql\w{0,8} (?:\S{1,80} ){0,10}?-p"),
+    _Format("password", "mysql", r"""[^\s"\\]++""", r"mysql\w{0,8} (?:\S{1,80} ){0,10}?-p"),
     _Format("password", "identified", r"[^'\n]++", r"(?i:IDENTIFIED (?:WITH \w{1,40} )?BY) '"),
     _Format("token", "://", r"(?=[A-Za-z_-]*+\d)\w{32,}+(?=@)", r"https?://"),
     _Format("token", "bearer", r"(?=[A-Za-z._~+/-]*+\d|[\w.~+/-]{20})[\w.~+/-]{6,}+=*", r"\b(?i:bearer)(?: +|%20)"),
@@ -53,7 +53,7 @@ _PEM = re.compile(
     rf"-----BEGIN{_LABEL}(?:(?:[^-]|-(?!----)){{0,16000}}+-----END{_LABEL}"
     rf"|(?:{_BREAK}*+(?:[A-Za-z0-9+/=]{{16,}}+|(?:Proc-Type|DEK-Info): [\w,-]++))*+"
     rf"(?:{_BREAK}++[A-Za-z0-9+/=]++(?=\.\.\.|\Z))?)"
-    rf"|(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]++{_BREAK}++-----END{_LABEL}"
+    rf"|(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]++{_BREAK}{{1,8}}+-----END{_LABEL}"
 )
 # A line of a key's body: alone, or at a PEM line's width after a log prefix.
 _BODY_LINE = re.compile(

@@ -25,7 +25,7 @@ _KINDS = {
     }.items()
 }
 _PLACEHOLDER = re.compile(
-    r"|true|false|null|none|nil|string|undefined|required|missing|\*+(?:\(redacted\))?|[\[<(]?(?:redacted|hidden)[\]>)]?"
+    r"|true|false|yes|no|null|none|nil|string|undefined|required|missing|\*+(?:\(redacted\))?|[\[<(]?(?:redacted|hidden)[\]>)]?"
     r"|(?:\w+ )?\[masked:[a-z-]+\]|\$\{\w+\}|\{\{[^{}]*\}\}|%s|\?|projects/[\w-]+/secrets/[\w/-]+",
     re.IGNORECASE,
 )

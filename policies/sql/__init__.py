@@ -1,0 +1,44 @@
+"""The SQL guard: exactly one pure read is allowed, and whatever is not understood is denied."""
+
+from sqlglot import exp
+
+from policies.harms import refuse_harmful_sql
+from policies.sql import aggregates, calls, lexer, parser, reads
+from policies.sql.lexer import Dialect
+from policies.verdict import Refusal, Verdict
+
+__all__ = ["Dialect", "check_aggregate_only", "check_sql"]
+
+_SEARCHED_FOR_A_REASON = 10_000
+
+
+def check_sql(text: str, dialect: Dialect = "bigquery") -> Verdict:
+    try:
+        _parse_read(text, dialect)
+    except Refusal as refusal:
+        return refusal.verdict
+    return Verdict("allow", "read", "One query that only reads, using built-in functions.")
+
+
+def check_aggregate_only(text: str, dialect: Dialect = "bigquery") -> Verdict:
+    """Allow a read only when its result summarises rows instead of showing them."""
+    try:
+        aggregates.refuse_rows(_parse_read(text, dialect))
+    except Refusal as refusal:
+        return refusal.verdict
+    return Verdict("allow", "aggregate", "The result holds aggregates, not table rows.")
+
+
+def _parse_read(text: str, dialect: Dialect) -> exp.Expr:
+    tokens = lexer.tokenize(text, dialect)
+    try:
+        statement = reads.only_statement(tokens, dialect)
+        tree = parser.parse(statement, dialect)
+        reads.refuse_non_reads(tree, dialect)
+    except Refusal:
+        # Naming the harm helps more than saying that the text did not parse.
+        refuse_harmful_sql(lexer.code_only(tokens)[:_SEARCHED_FOR_A_REASON])
+        calls.refuse_outbound_calls(tokens, dialect)
+        raise
+    calls.refuse_unknown_calls(statement, dialect, tree)
+    return tree

@@ -1,0 +1,103 @@
+"""Split SQL as the engine would.
+
+sqlglot disagrees with the engines about where some strings and comments end, and a statement can hide in the
+difference. So strings and comments are settled here, and sqlglot never sees their contents.
+"""
+
+import re
+from typing import Literal, NamedTuple
+
+from policies.verdict import Refusal, cite
+
+Dialect = Literal["bigquery", "duckdb"]
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 200
+TOO_DEEP = f"The SQL is over the limit of {MAX_DEPTH} levels of nesting. Flatten it with WITH clauses."
+# Every string is replaced by this one. Its dot makes it read as a file name wherever it stands for a table.
+_STRING = " '0.0' "
+
+_ESCAPE = r"""\\(?:[abfnrtv\\?"'`]|[0-3][0-7]{2}|[xX][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})"""
+
+
+def _bigquery_strings(prefix: str, escape: str) -> str:
+    forms = [rf"{q * 3}(?:[^{q}\\]|{escape}|{q}(?!{q * 2}))*+{q * 3}" for q in "'\""]
+    forms += [rf"(?!{q * 3}){q}(?:[^{q}\\\r\n]|(?!\\[\r\n]){escape})*+{q}" for q in "'\""]
+    return f"(?i:{prefix})(?:{'|'.join(forms)})"
+
+
+def _grammar(**kinds: str) -> re.Pattern[str]:
+    pattern = "|".join(f"(?P<{kind}>{form})" for kind, form in kinds.items())
+    return re.compile(pattern, re.ASCII | re.DOTALL)
+
+
+_GRAMMARS = {
+    "bigquery": _grammar(
+        space=r"[ \t\r\n]+",
+        comment=r"(?:--|#)[^\r\n]*|/\*.*?\*/",
+        string=_bigquery_strings("r|rb|br", r"\\.") + "|" + _bigquery_strings("b?", _ESCAPE),
+        quoted=r"`[^`\\\r\n]+`",
+        word=r"\w+",
+        symbol=r"\|>|(?!/\*)[-+*/%=<>!|&^~?@:.,;()\[\]]",
+        unclear=r"""(?:['"`]|/\*).*|.""",
+    ),
+    "duckdb": _grammar(
+        space=r"[ \t\r\n]+",
+        comment=r"--[^\r\n]*|/\*(?:(?!/\*).)*?\*/",  # DuckDB nests comments: those are left unclear.
+        string=r"(?<![eE&])'(?:[^']|'')*+'|(?<=[A-Za-z]{2})'(?:[^'\\]|'')*+'",  # E'...' has other escapes.
+        quoted=r'"(?:[^"\r\n]|"")++"',
+        word=r"\w+",
+        symbol=r"(?!/\*)[-+*/%=<>!|&^~?@:.,;()\[\]{}]",
+        unclear=r"""(?:['"]|/\*).*|.""",
+    ),
+}
+# Control characters, other line breaks, direction overrides and lone surrogates, even in a string or comment.
+_HIDDEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_LEGACY = re.compile(r"(?:#|--)\s*+legacysql", re.IGNORECASE)
+
+
+class Token(NamedTuple):
+    kind: str
+    text: str
+    key: str  # What to compare with: a word in upper case, a symbol as it is, and otherwise nothing.
+    spaced: bool  # Whether white space or a comment comes before it.
+
+
+def tokenize(text: str, dialect: Dialect) -> list[Token]:
+    """Comments are dropped. Anything doubtful becomes an `unclear` token, for `refuse_unclear`."""
+    if len(text) > MAX_BYTES or len(text.encode(errors="replace")) > MAX_BYTES:
+        raise Refusal("too-long", "The SQL is over the limit of 1 MB.")
+    tokens: list[Token] = []
+    spaced, depth = False, 0
+    for found in _GRAMMARS[dialect].finditer(text):
+        kind, piece = str(found.lastgroup), found[0]
+        if kind == "comment" and _LEGACY.match(piece):
+            raise Refusal("hides-effect", "#legacySQL switches to a dialect that cannot be checked. Use GoogleSQL.")
+        if kind in ("comment", "string", "quoted") and (hidden := _HIDDEN.search(piece)):
+            kind, piece = "unclear", hidden[0]
+        if kind in ("space", "comment"):
+            spaced = True
+            continue
+        key = piece.upper() if kind in ("word", "symbol") else ""
+        depth += (key in ("(", "[", "{")) - (key in (")", "]", "}"))
+        if depth > MAX_DEPTH:
+            raise Refusal("too-deep", TOO_DEEP)
+        tokens.append(Token(kind, _STRING if kind == "string" else piece, key, spaced))
+        spaced = False
+    return tokens
+
+
+def refuse_unclear(tokens: list[Token]) -> None:
+    for token in tokens:
+        if token.kind == "unclear":
+            problem = (
+                "opens a string, name or comment that is not closed, is nested, or holds a line break or odd escape"
+                if token.text[0] in "'\"`/"
+                else "is a character that the checker and the engine could read differently"
+            )
+            raise Refusal("unclear-text", f"{cite(token.text[:2])} {problem}. Rewrite it in plain SQL.")
+
+
+def code_only(tokens: list[Token]) -> str:
+    """The text without comments or the contents of strings."""
+    return "".join(" " * token.spaced + (" " if token.kind == "unclear" else token.text) for token in tokens)
