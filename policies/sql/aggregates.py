@@ -62,8 +62,13 @@ def _summaries(select: exp.Select) -> Iterator[exp.Expr]:
                 yield node
             elif _is_summary(node):
                 yield from _shown_arguments(node)
-            elif isinstance(node, exp.Column) and not (is_key or node.name.upper() in keys):
+            elif _reads_a_column(node) and not (is_key or node.name.upper() in keys):
                 raise _refusal(f"The output column {cite(node.name)} would show table rows.")
+
+
+def _reads_a_column(node: exp.Expr) -> bool:
+    # `date(ts) 'alias'` parses as a typed literal, with the column as the type's size.
+    return isinstance(node, exp.Column) or (isinstance(node, exp.DataTypeParam) and not node.name.isdigit())
 
 
 def _is_summary(node: exp.Expr) -> bool:

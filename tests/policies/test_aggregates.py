@@ -72,6 +72,7 @@ def test_summaries_pass(dialect, sql):
         ("bigquery", "SELECT HLL_COUNT.INIT(email) FROM d.t"),
         ("bigquery", "SELECT COUNT(*) FROM d.t |> CROSS JOIN d.t"),
         ("duckdb", "FROM t"),
+        ("duckdb", "SELECT date(ts) 'day' FROM t"),
         ("duckdb", "SELECT lower(payload -> '$.email') FROM t"),
         ("duckdb", "SELECT max(email, 1000) FROM t"),
         ("duckdb", "SELECT max({'a': a, 'b': b}) FROM t"),
