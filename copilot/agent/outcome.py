@@ -1,0 +1,18 @@
+"""What an analyst, rules or a model, hands back."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from copilot.report import Diagnosis, Usage
+from tools.actions import Fix
+
+
+@dataclass(frozen=True)
+class Outcome:
+    diagnosis: Diagnosis
+    fix: Fix | None
+    usage: Usage = field(default_factory=Usage)
+
+    def with_gaps(self, *gaps: str) -> Self:
+        distinct = list(dict.fromkeys([*self.diagnosis.gaps, *gaps]))
+        return replace(self, diagnosis=self.diagnosis.model_copy(update={"gaps": distinct}))

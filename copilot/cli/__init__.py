@@ -1,0 +1,45 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` stays instant."""
+
+from typing import Any
+
+import click
+
+from copilot.cli import deciding, investigating, setup
+from copilot.cli.options import export_paths, model_option
+from copilot.errors import CopilotError
+
+_INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CopilotError as error:
+            from copilot.display import printable
+
+            click.echo(f"sre-copilot: {printable(str(error))}", err=True)
+            ctx.exit(error.exit_code)
+        except KeyboardInterrupt:
+            click.echo("sre-copilot: interrupted.", err=True)
+            ctx.exit(_INTERRUPTED)
+
+
+@click.group(cls=_Commands, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@export_paths
+@model_option
+@click.version_option(package_name="sre-copilot")
+@click.pass_context
+def cli(ctx: click.Context, paths: tuple[str, ...], model: str | None) -> None:
+    """Find out why a data pipeline failed, then run one vetted fix that you approve.
+
+    With no command, opens the TUI. To see it work, run: sre-copilot demo
+    """
+    if ctx.invoked_subcommand is None:
+        investigating.open_tui(ctx, paths, model)
+    elif paths or model:
+        raise click.UsageError(f"Put --from and --model after '{ctx.invoked_subcommand}'.")
+
+
+for _command in (*investigating.COMMANDS, *deciding.COMMANDS, *setup.COMMANDS):
+    cli.add_command(_command)

@@ -1,0 +1,170 @@
+"""Commands that ask a question: the TUI, `diagnose` and `demo`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from copilot.cli.options import export_paths, json_option, model_option
+from copilot.errors import UsageError
+
+if TYPE_CHECKING:
+    from copilot.ledger import Ledger
+    from copilot.workspace import Workspace
+
+_INCONCLUSIVE, _DIAGNOSED = 3, 6
+
+
+def _has_terminal() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def _workspace(ctx: click.Context, paths: tuple[str, ...], ledger: Ledger) -> Workspace:
+    import shutil
+    import tempfile
+
+    from copilot.workspace import Workspace
+    from tools.sources.exports import File
+
+    if not paths:
+        return Workspace.nearest(ledger)
+    files = []
+    for name in paths:
+        path = Path(name)
+        if name == "-" or not (path.is_file() or path.is_dir()):
+            # A pipe can be read only once, and a log is read more than once.
+            spool = ctx.with_resource(tempfile.NamedTemporaryFile())  # noqa: SIM115
+            with click.open_file(name, "rb") as pipe:
+                shutil.copyfileobj(pipe, spool)
+            spool.flush()
+            files.append(File(Path(spool.name), "stdin" if name == "-" else name))
+        else:
+            files.append(File(path, name if len(paths) > 1 else "" if path.is_dir() else path.name))
+    names = (Path(name).resolve().name if name != "-" else "stdin" for name in paths)
+    return Workspace.recorded(files, click.format_filename(", ".join(names)))
+
+
+def _run_tui(workspace: Workspace, ledger: Ledger, model: str | None, question: str = "") -> None:
+    from copilot.tui.app import CopilotApp
+
+    app = CopilotApp(workspace, ledger, model, question)
+    app.run()
+    if app.report:
+        click.echo(f"To see it again, run: sre-copilot show {app.report.incident}", err=True)
+    raise click.exceptions.Exit(app.return_code or 0)
+
+
+def open_tui(ctx: click.Context, paths: tuple[str, ...], model: str | None) -> None:
+    if not _has_terminal() or "-" in paths:
+        raise UsageError("The TUI needs a terminal for its keys. Without one, run: sre-copilot diagnose")
+    from copilot.ledger import Ledger
+
+    ledger = Ledger()
+    _run_tui(_workspace(ctx, paths, ledger), ledger, model)
+
+
+def _headless(
+    workspace: Workspace,
+    ledger: Ledger,
+    question: str,
+    model: str | None,
+    *,
+    as_json: bool,
+    as_events: bool = False,
+    timeout: float | None = None,
+    exit_code: bool = False,
+) -> None:
+    import asyncio
+
+    from copilot import events
+    from copilot.cli import output
+    from copilot.investigation import Investigation
+    from copilot.models import chosen_model, could_offer_gemini
+
+    chosen = chosen_model(model, workspace, ledger)
+    progress = output.print_progress if chosen and sys.stderr.isatty() else events.ignore
+    investigation = Investigation(workspace, ledger, chosen, timeout, output.print_event if as_events else progress)
+    report = asyncio.run(investigation.diagnose(click.format_filename(question)))
+    if as_events:
+        output.print_event(events.Reported(report=report))
+    else:
+        output.print_report(report, as_json=as_json)
+    if could_offer_gemini(model, workspace, ledger):
+        output.hint("Gemini credentials are set, but nothing was sent to it. To use it, add --model gemini.")
+    codes = {"healthy": 0, "inconclusive": _INCONCLUSIVE, "diagnosed": _DIAGNOSED if exit_code else 0}
+    raise click.exceptions.Exit(codes[report.status])
+
+
+@click.command()
+@click.argument("question", nargs=-1)
+@export_paths
+@model_option
+@click.option(
+    "--timeout", metavar="S", type=click.FloatRange(0, 86_400, min_open=True), help="Stop looking after S seconds."
+)
+@json_option
+@click.option("--events", "as_events", is_flag=True, help="Stream events as JSON Lines; the last is the report.")
+@click.option("--exit-code", is_flag=True, help="Exit with 6 when a failure is diagnosed.")
+@click.pass_context
+def diagnose(
+    ctx: click.Context,
+    question: tuple[str, ...],
+    paths: tuple[str, ...],
+    model: str | None,
+    timeout: float | None,
+    as_json: bool,
+    as_events: bool,
+    exit_code: bool,
+) -> None:
+    """Diagnose a failure. Never prompts, never runs a fix.
+
+    QUESTION is words, a run's id or a pasted alert. Without one, the most recent failure is diagnosed.
+    """
+    if as_json and as_events:
+        raise click.UsageError("Give --json or --events, not both.")
+    from copilot.ledger import Ledger
+
+    ledger = Ledger()
+    workspace = _workspace(ctx, paths, ledger)
+    _headless(
+        workspace,
+        ledger,
+        " ".join(question),
+        model,
+        as_json=as_json,
+        as_events=as_events,
+        timeout=timeout,
+        exit_code=exit_code,
+    )
+
+
+@click.command()
+@click.argument("which", required=False, type=click.Choice(["dataproc"]))
+@click.option("--dir", "folder", type=click.Path(file_okay=False, path_type=Path), help="Where to build the pipeline.")
+@model_option
+@json_option
+def demo(which: str | None, folder: Path | None, model: str | None, as_json: bool) -> None:
+    """Build a small real pipeline, break it, and diagnose it.
+
+    `demo dataproc` opens a recorded Google Cloud incident instead.
+    """
+    from copilot import demo as demos
+    from copilot.ledger import Ledger
+
+    ledger = Ledger()
+    if which:
+        workspace = demos.recorded_incident()
+    else:
+        folder = (folder or ledger.folder / "demo").resolve()
+        click.echo(f"Building three weeks of a DuckDB pipeline in {folder}", err=True)
+        workspace = demos.broken_pipeline(folder, ledger)
+    if as_json or not _has_terminal():
+        _headless(workspace, ledger, demos.QUESTION, model, as_json=as_json)
+    else:
+        _run_tui(workspace, ledger, model, demos.QUESTION)
+
+
+COMMANDS = (diagnose, demo)

@@ -1,0 +1,62 @@
+"""Results go to stdout; progress and hints go to stderr."""
+
+import json
+import sys
+from typing import Any
+
+import click
+from pydantic import BaseModel
+from rich.console import Console, RenderableType
+
+from copilot import display, events
+from copilot.report import Report
+
+_PIPED_WIDTH = 120
+
+
+def show(*parts: RenderableType, unbroken: bool = False) -> None:
+    console = Console(highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+    with console.capture() as captured:
+        for part in parts:
+            console.print(part, soft_wrap=unbroken)
+    click.echo("\n".join(line.rstrip() for line in captured.get().removesuffix("\n").split("\n")))
+
+
+def hint(words: str) -> None:
+    click.echo(display.printable(words), err=True)
+
+
+def print_json(value: Any, indent: int | None = 2) -> None:
+    click.echo(json.dumps(value, indent=indent, default=lambda model: BaseModel.model_dump(model, mode="json")))
+
+
+def print_event(event: events.Event) -> None:
+    print_json(event, indent=None)
+
+
+def print_progress(event: events.Event) -> None:
+    # Checks are left to the report, which follows at once.
+    if not isinstance(event, events.Checked) and (line := display.progress(event)):
+        Console(stderr=True, highlight=False).print(line, soft_wrap=True)
+
+
+def print_report(report: Report, *, as_json: bool) -> None:
+    if as_json:
+        print_json(report)
+        return
+    show(display.finding(report), "")
+    for proposal in report.proposals:
+        title = display.text((f"FIX {proposal.state.upper()}", display.STYLES[proposal.state]), f"  {proposal.action}")
+        show(title, "")
+        # Never re-wrapped, so that what is copied from the terminal is the command.
+        show(*(display.text(f"  {line}") for line in display.command_lines(proposal.argv)), "", unbroken=True)
+        show(display.labelled(display.proposal_facts(proposal)), "")
+        if proposal.state == "pending":
+            confirm = f" --confirm {proposal.target}" if proposal.risk == "high" else ""
+            approve = f"sre-copilot approve {report.incident} --digest {proposal.digest}{confirm}"
+            show(display.text("To run it: ", (approve, "bold")), unbroken=True)
+        elif proposal.state == "unknown":
+            show(
+                display.text("It will not run again. To settle it: ", (f"sre-copilot resume {report.incident}", "bold"))
+            )
+    show(display.text((f"Incident {report.incident} · {report.estate} · analyst: {report.analyst}", "dim")))

@@ -1,0 +1,85 @@
+"""The demos. Each only prepares an ordinary estate; nothing else in the product knows that they exist."""
+
+import hashlib
+import json
+import random
+import shutil
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from string import Template
+
+from copilot.errors import CopilotError, UsageError
+from copilot.ledger import Ledger
+from copilot.settings import FILE_NAME, load_settings
+from copilot.workspace import Workspace
+from tools.sources.exports import File
+
+QUESTION = "why did the orders pipeline fail?"
+
+_HERE = Path(__file__).parent
+_MARKER = ".sre-copilot-demo"
+_DAYS_OF_HISTORY = 21
+_USUAL_ORDERS, _TODAYS_ORDERS = 150_000, 600_000
+_SILVER_MEMORY_MB, _LOAD_MEMORY_MB = 64, 512
+
+
+def recorded_incident() -> Workspace:
+    return Workspace.recorded([File(_HERE / "dataproc", "")], "acme-prod")
+
+
+def broken_pipeline(folder: Path, ledger: Ledger) -> Workspace:
+    try:
+        _clear(folder)
+        settings_path = _install(folder)
+        _run_until_today(folder)
+    except OSError as error:
+        raise UsageError(f"Cannot build the demo in {folder}: {error.strerror}.") from error
+    ledger.trust(settings_path, load_settings(settings_path).fingerprint())
+    return Workspace.local(settings_path, ledger)
+
+
+def _clear(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if any(folder.iterdir()) and not (folder / _MARKER).exists():
+        raise UsageError(f"{folder} already holds other files. Give --dir a new or empty folder.")
+    (folder / _MARKER).touch()
+    for name in ("shop.duckdb", "shop.duckdb.wal", "lineage.jsonl"):
+        (folder / name).unlink(missing_ok=True)
+    if (folder / "logs").exists():
+        shutil.rmtree(folder / "logs")
+
+
+def _install(folder: Path) -> Path:
+    for name in ("pipeline.py", "GEMINI.md"):
+        shutil.copyfile(_HERE / "estate" / name, folder / name)
+    settings = Template((_HERE / "estate" / FILE_NAME).read_text("utf-8")).substitute(
+        python=json.dumps(sys.executable, ensure_ascii=False),
+        sha256=hashlib.sha256((folder / "pipeline.py").read_bytes()).hexdigest(),
+    )
+    (folder / FILE_NAME).write_text(settings, "utf-8")
+    return folder / FILE_NAME
+
+
+def _run_until_today(folder: Path) -> None:
+    from copilot.demo.estate.pipeline import GOLD_REVENUE, LOAD_ORDERS, SCHEMA, SILVER_ORDERS, Pipeline
+
+    today, minute, noise = datetime.now(UTC) - timedelta(minutes=10), timedelta(minutes=1), random.Random(0)
+    earlier = [today - timedelta(days=days) for days in range(_DAYS_OF_HISTORY, 0, -1)]
+
+    def quietly(memory_mb: int) -> Pipeline:
+        return Pipeline(folder, memory_mb, echo=lambda line: None)
+
+    with (loader := quietly(_LOAD_MEMORY_MB)).warehouse:
+        loader.warehouse.execute(SCHEMA)
+        for start in earlier:
+            orders = _USUAL_ORDERS * noise.uniform(0.94, 1) * (0.8 if start.weekday() >= 5 else 1)
+            loader.run(LOAD_ORDERS, start.date(), start, orders=round(orders))
+        loader.run(LOAD_ORDERS, today.date(), today, orders=_TODAYS_ORDERS * (4 if today.weekday() >= 5 else 5) // 5)
+    with (pipeline := quietly(_SILVER_MEMORY_MB)).warehouse:
+        for start in [*earlier, today]:
+            built = pipeline.run(SILVER_ORDERS, start.date(), start + 2 * minute)
+            if built == (start is today):
+                raise CopilotError("This version of DuckDB does not run out of memory where the demo needs it to.")
+            if built:
+                pipeline.run(GOLD_REVENUE, start.date(), start + 4 * minute)

@@ -1,0 +1,149 @@
+"""How a report reads, in the TUI and on a plain terminal. All outside text reaches a screen through `text`."""
+
+import shlex
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from copilot import events
+from copilot.report import Check, Diagnosis, Proposal, Report
+from tools.records import Refusal
+
+_HIDDEN = {"Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp"}
+_LABEL = "bold cyan"
+_LABEL_WIDTH = 8
+_MAX_GAPS = 8
+STYLES = {
+    **dict.fromkeys(("healthy", "verified"), "bold green"),
+    **dict.fromkeys(("diagnosed", "failed", "high"), "bold red"),
+    **dict.fromkeys(("inconclusive", "pending", "running", "unknown", "medium"), "bold yellow"),
+    **dict.fromkeys(("advisory", "rejected", "expired", "low"), "bold"),
+}
+
+
+def printable(words: str) -> str:
+    """Control and invisible characters are spelled out, so that nothing can move the cursor or hide text."""
+    if words.isprintable():
+        return words
+    return "".join(
+        " "
+        if char in "\t\n"
+        else char.encode("unicode_escape").decode()
+        if unicodedata.category(char) in _HIDDEN
+        else char
+        for char in words
+    )
+
+
+def text(*parts: str | tuple[str, str]) -> Text:
+    """Strings, or (string, style) pairs. Nothing in them is read as markup."""
+    pairs = ((part, "") if isinstance(part, str) else part for part in parts)
+    return Text.assemble(*((printable(words), style) for words, style in pairs))
+
+
+def labelled(rows: Iterable[tuple[str, Sequence[RenderableType]]]) -> Table:
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column(style=_LABEL, width=_LABEL_WIDTH, no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, lines in rows:
+        if lines:
+            grid.add_row(label, Group(*lines))
+    return grid
+
+
+def _listed(marks_and_lines: Iterable[tuple[str, RenderableType]]) -> list[RenderableType]:
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for mark, line in marks_and_lines:
+        grid.add_row(text(mark), line)
+    return [grid] if grid.rows else []
+
+
+def finding(diagnosis: Diagnosis) -> RenderableType:
+    """What failed, why, where it began and what it touches; then the proof."""
+    origin, gaps = diagnosis.origin, diagnosis.gaps
+    if len(gaps) > _MAX_GAPS:
+        gaps = [*gaps[: _MAX_GAPS - 1], f"{len(gaps) - _MAX_GAPS} more are in the JSON report.", gaps[-1]]
+    evidence = (
+        (each.id, Group(text(each.claim, (f"  {each.where}", "dim")), text(("“" + each.quote + "”", "italic dim"))))
+        for each in diagnosis.evidence
+    )
+    rows: list[tuple[str, Sequence[RenderableType]]] = [
+        ("Cause", [text((diagnosis.cause, "bold"))] if diagnosis.cause else []),
+        ("Origin", [text((origin.change, "bold"), f" in {origin.asset or 'the job itself'}")] if origin else []),
+        ("Run", [text(diagnosis.run)] if diagnosis.run else []),
+        ("Impact", [text(table) for table in diagnosis.impact]),
+        ("Disputed", [text((diagnosis.disagreement, "yellow"))] if diagnosis.disagreement else []),
+        ("Denied", _listed(("•", refusal(each)) for each in diagnosis.denied) if isinstance(diagnosis, Report) else []),
+        ("Gaps", _listed(("•", text((gap, "yellow"))) for gap in gaps)),
+        ("Evidence", _listed(evidence)),
+        ("Advice", _listed(("•", text(each)) for each in diagnosis.advice)),
+    ]
+    headline = text((diagnosis.status.upper(), STYLES[diagnosis.status]), "  ", (diagnosis.summary, "bold"))
+    return Group(headline, Text(), labelled(rows))
+
+
+def refusal(denied: Refusal) -> Text:
+    return text((denied.request, "italic"), " ", (f"[{denied.rule}]", "bold red"), f" {denied.reason}")
+
+
+def check(checked: Check) -> Text:
+    mark = {True: ("✓", "green"), False: ("✗", "red"), None: ("?", "yellow")}[checked.passed]
+    return text(mark, f" {checked.text}")
+
+
+def command_lines(argv: Sequence[str], width: int = 66) -> list[str]:
+    """The whole command, broken between arguments so that a shell reads it back as the same argv."""
+    lines = [""]
+    for word in map(shlex.quote, argv):
+        if lines[-1] and len(lines[-1]) + len(word) >= width:
+            lines[-1] += " \\"
+            lines.append(f"  {word}")
+        else:
+            lines[-1] += f" {word}" if lines[-1] else word
+    return lines
+
+
+def proposal_facts(proposal: Proposal) -> list[tuple[str, Sequence[RenderableType]]]:
+    script = proposal.script
+    pinned = f"a private copy of {script.path}, sha256 {script.sha256[:16]}…" if script else None
+    return [
+        ("Changes", [text((change, "bold")) for change in proposal.changes]),
+        ("Target", [text((proposal.target, "bold"), "   risk: ", (proposal.risk, STYLES[proposal.risk]))]),
+        ("Writes", [text(", ".join(proposal.writes))] if proposal.writes else []),
+        ("Identity", [text(proposal.identity)]),
+        ("Folder", [text(proposal.folder)] if proposal.folder else []),
+        ("Script", [text(pinned)] if pinned else []),
+        ("Given", [text(", ".join(f"${name}" for name in proposal.environment))] if proposal.environment else []),
+        ("Policy", [text(proposal.policy)]),
+        ("Undo", [text(proposal.undo)]),
+        ("Advisory", [text(proposal.advisory)] if proposal.advisory else []),
+        ("Checks", [check(each) for each in proposal.checks]),
+    ]
+
+
+def _arguments(arguments: dict[str, Any]) -> str:
+    return " ".join(str(value) for name, value in arguments.items() if name not in ("limit", "days"))[:300]
+
+
+def progress(event: events.Event) -> Text | None:
+    match event:
+        case events.Step():
+            return text(("▸ " + event.text, "bold"))
+        case events.ToolCalled():
+            return text(("… ", "dim"), (event.tool, "cyan"), (f" {_arguments(event.arguments)}".rstrip(), "dim"))
+        case events.Reasoning():
+            return text(("~ " + event.text[:1500], "italic magenta"))
+        case events.Denied():
+            return text(("✗ denied: ", "bold red")) + refusal(event.refusal)
+        case events.Output():
+            return text(("│ ", "dim"), event.line)
+        case events.Checked():
+            return check(event.check)
+        case _:
+            return None

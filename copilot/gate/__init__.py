@@ -1,0 +1,177 @@
+"""The gate: the only way that anything runs. A person approves a digest; it runs once; then it is verified."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from copilot.errors import CopilotError, Refused
+from copilot.events import Checked, Emit, Step, ignore
+from copilot.gate import checks, process
+from copilot.gate.locks import holding, is_held
+from copilot.gate.vetting import vet
+from copilot.ledger import SYSTEM, Entry, Ledger
+from copilot.report import Check, Proposal, ProposalState, Report
+from copilot.workspace import Workspace
+from policies.masking import mask
+from tools.actions import Fix
+from tools.actions.base import Situation, Unfit
+from tools.actions.script import pinned_bytes
+
+_LEASE_MARGIN = timedelta(minutes=15)
+
+
+class _Outdated(Refused):
+    """The failure that the proposal answers is no longer the last word, so it can never run."""
+
+
+class Gate:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def report(self, incident: str) -> Report:
+        self._catch_up()
+        return self._ledger.report(incident)
+
+    def history(self, limit: int) -> list[Report]:
+        self._catch_up()
+        return [self._ledger.report(incident) for incident in self._ledger.recent(limit)]
+
+    def reject(self, incident: str, because: str = "") -> Report:
+        self.report(incident)
+        entries = self._ledger.entries(incident)
+        reason = mask(because) or "no reason given"
+        if not [each for each in entries if self._ledger.move(each, ["pending", "advisory"], "rejected", reason)]:
+            raise Refused(
+                f"The proposal is already {entries[0].proposal.state}." if entries else f"{incident} has no proposal."
+            )
+        return self.report(incident)
+
+    async def approve(self, incident: str, digest: str, confirm: str | None = None, emit: Emit = ignore) -> Report:
+        report = self.report(incident)
+        try:
+            entry = self._approvable(incident, digest, confirm)
+            lease = timedelta(seconds=entry.proposal.seconds) + _LEASE_MARGIN
+            with holding(self._private(entry) / "gate.lock"):
+                self._ledger.claim(entry, datetime.now(UTC) + lease)
+                await self._carry_out(entry, report, emit)
+        except Refused as refusal:
+            self._ledger.note(incident, "refused", str(refusal))
+            raise
+        except OSError as error:
+            raise CopilotError(f"Cannot keep state in {self._ledger.folder}: {error.strerror}.") from error
+        return self.report(incident)
+
+    async def resume(self, incident: str, *, mark_failed: bool = False, emit: Emit = ignore) -> Report:
+        """Settle an unknown outcome by looking. Nothing is ever run again."""
+        self.report(incident)
+        for entry in self._ledger.entries(incident):
+            if entry.proposal.state != "unknown":
+                continue
+            if is_held(self._private(entry) / "command.lock"):
+                emit(Step(text="The command is still running. Check again when it has finished."))
+            elif mark_failed:
+                self._settle(entry, [Check(passed=False, text="A person checked it and marked it failed")], emit)
+            else:
+                toolbox = await self._workspace(entry).look(emit)
+                self._settle(entry, await checks.verify(entry.proposal, entry.run, toolbox, before=None), emit)
+        return self.report(incident)
+
+    def _approvable(self, incident: str, digest: str, confirm: str | None) -> Entry:
+        entries = self._ledger.entries(incident)
+        entry = next((each for each in entries if each.proposal.digest == digest), None)
+        if entry is None:
+            raise Refused(
+                "That is not the digest of this incident's proposal." if entries else f"{incident} has no proposal."
+            )
+        proposal = entry.proposal
+        if proposal.state == "advisory":
+            raise Refused(f"The proposal is advisory. {proposal.advisory}")
+        if proposal.state != "pending":
+            raise Refused(f"The proposal is already {proposal.state}.")
+        if confirm != proposal.target and (proposal.risk == "high" or confirm is not None):
+            raise Refused(f"This is a {proposal.risk}-risk action on {proposal.target}: confirm it with that name.")
+        return entry
+
+    async def _carry_out(self, entry: Entry, report: Report, emit: Emit) -> None:
+        """The claim is held. Until the command starts, a refusal gives it back."""
+        with holding(self._private(entry) / "command.lock") as alive:
+            try:
+                emit(Step(text="Checking the policy and preconditions again"))
+                workspace = self._workspace(entry)
+                plan = self._planned_again(entry, report, workspace)
+                before = await self._preconditions(entry, workspace)
+                script = pinned_bytes(plan.script, workspace.folder) if plan.script else None
+                self._ledger.note(entry.incident, "started", f"{plan.digest} as {plan.identity}")
+                running = process.start(plan, script, self._private(entry), alive)
+            except (CopilotError, Unfit, OSError) as error:
+                state: ProposalState = "expired" if isinstance(error, _Outdated) else "pending"
+                self._ledger.move(entry, ["running"], state, "nothing ran", event="released", actor=SYSTEM)
+                why = f"The command could not be started: {error}." if isinstance(error, OSError) else str(error)
+                raise Refused(why) from error
+            emit(Step(text=f"Running {plan.action}"))
+            ending = await running.wait(emit)
+        self._ledger.note(entry.incident, "finished", ending.words)
+        exited = Check(passed=None if ending.status is None else ending.status == 0, text=ending.words)
+        if not exited.passed:
+            self._settle(entry, [exited], emit)
+            return
+        emit(Step(text="Verifying the run and its data"))
+        toolbox = await workspace.look(ignore)
+        found = [exited, *await checks.verify(plan, entry.run, toolbox, before)]
+        behind = await checks.still_behind(entry.run, toolbox) if all(check.passed for check in found) else []
+        self._settle(entry, found, emit, to_do=f"Still to rebuild: {', '.join(behind)}" if behind else None)
+
+    def _workspace(self, entry: Entry) -> Workspace:
+        if entry.settings_path is None:
+            raise Refused("The incident has no live estate.")
+        return Workspace.local(entry.settings_path, self._ledger)
+
+    def _planned_again(self, entry: Entry, report: Report, workspace: Workspace) -> Proposal:
+        """What runs is built afresh from today's settings, and must come to the digest that was approved."""
+        if workspace.untrusted:
+            raise Refused(f"{workspace.settings_path} has changed. Read it, then run: sre-copilot trust")
+        fix = Fix(action=entry.proposal.action, arguments=entry.proposal.arguments)
+        plan = vet(fix, Situation(report.cause or "other", entry.run), workspace)
+        if not isinstance(plan, Proposal):
+            raise Refused(plan.reason)
+        unchanging = {"digest", "risk", "advisory", "seconds", "writes"}
+        if plan.model_dump(include=unchanging) != entry.proposal.model_dump(include=unchanging):
+            raise Refused("The command, its script, its limits or who would run it has changed. Diagnose again.")
+        return plan
+
+    async def _preconditions(self, entry: Entry, workspace: Workspace) -> dict[str, int | None]:
+        toolbox = await workspace.look(ignore)
+        history = await checks.history_of(toolbox)
+        if reason := history.no_rerun(entry.run):
+            raise _Outdated(reason)
+        if entry.run.system != "log" and not any(run.id == entry.run.id and run.broke for run in history.runs):
+            raise Refused(f"The failed run, {entry.run.id}, can no longer be seen. {' '.join(toolbox.gaps())}".strip())
+        if self._ledger.has_run(entry):
+            raise _Outdated(f"Another incident's fix for this run of {entry.run.job} has already been verified.")
+        known = len(toolbox.gaps())
+        states = await checks.written_tables(entry.proposal, toolbox, history)
+        if problems := toolbox.gaps()[known:]:
+            raise Refused(f"Its tables cannot be checked. {' '.join(problems)}")
+        return {state.name: checks.rows_of(state, entry.run) for state in states}
+
+    def _settle(self, entry: Entry, found: Sequence[Check], emit: Emit, to_do: str | None = None) -> None:
+        results = [check.passed for check in found]
+        state: ProposalState = "failed" if False in results else "unknown" if None in results else "verified"
+        found = [*found, *([Check(passed=None, text=to_do)] if to_do else [])]
+        for check in found:
+            emit(Checked(check=check))
+        self._ledger.move(entry, ["running", "unknown"], state, "; ".join(check.text for check in found), checks=found)
+
+    def _catch_up(self) -> None:
+        """Record what time and crashes have done since anyone last looked."""
+        now = datetime.now(UTC)
+        for entry in self._ledger.unsettled():
+            if entry.proposal.state == "pending":
+                if entry.proposal.expires <= now:
+                    self._ledger.move(entry, ["pending"], "expired", "nobody approved it in time", actor=SYSTEM)
+            elif not is_held(self._private(entry) / "gate.lock") or (entry.lease_until or now) <= now:
+                lost = Check(passed=None, text="The copilot stopped while the fix was running")
+                self._ledger.move(entry, ["running"], "unknown", lost.text, checks=[lost], actor=SYSTEM)
+
+    def _private(self, entry: Entry) -> Path:
+        return self._ledger.folder / "runs" / f"{entry.incident}-{entry.id}"

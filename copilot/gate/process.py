@@ -1,0 +1,104 @@
+"""Runs one approved argv: no shell, a built environment, a deadline."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from copilot.events import Emit, Output
+from policies.masking import mask
+from tools.actions.base import Plan
+
+MAX_OUTPUT_BYTES = 100_000_000
+_INHERITED = ("PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
+_POLL_SECONDS = 0.05
+_MAX_READ = 1 << 16
+_MAX_LINE = 2000
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: int | None
+    """None when it had to be stopped."""
+    words: str
+
+
+def start(plan: Plan, script: bytes | None, private: Path, alive: int) -> "Process":
+    """A script runs from a private copy, so that the bytes that were hashed are the bytes that run."""
+    argv = list(plan.argv)
+    if plan.script and script is not None:
+        copy = private / "script" / Path(plan.script.path).name
+        copy.parent.mkdir(exist_ok=True, mode=0o700)
+        copy.write_bytes(script)
+        copy.chmod(0o700)
+        argv[argv.index(plan.script.path)] = str(copy)
+    # A file and its own session, not a pipe and ours: a closed terminal must not stop a fix halfway.
+    with tempfile.NamedTemporaryFile(dir=private) as output:
+        reader = os.open(output.name, os.O_RDONLY)
+        child = subprocess.Popen(
+            argv,
+            cwd=plan.folder,
+            env={name: os.environ[name] for name in (*_INHERITED, *plan.environment) if name in os.environ}
+            | {"PYTHONUNBUFFERED": "1"},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            pass_fds=[alive],
+        )
+    return Process(child, reader, plan)
+
+
+class Process:
+    def __init__(self, child: "subprocess.Popen[bytes]", output: int, plan: Plan) -> None:
+        self._child, self._output, self._seconds = child, output, plan.seconds
+        # What settings pass on by name is usually a credential, whatever it looks like.
+        self._secrets = [value for name in plan.environment if len(value := os.environ.get(name, "")) >= 8]
+        self._partial, self._skipping = b"", False
+
+    async def wait(self, emit: Emit) -> Ending:
+        deadline, last = time.monotonic() + self._seconds, deque[str](maxlen=1)
+        try:
+            while True:
+                status = self._child.poll()
+                for line in self._new_lines(finished=status is not None):
+                    last.append(line)
+                    emit(Output(line=line))
+                if status is not None:
+                    said = f": {last[0]}" if status and last else ""
+                    return Ending(status, f"The command exited with status {status}{said}")
+                if time.monotonic() > deadline:
+                    return self._stop(f"it ran past its limit of {self._seconds} s")
+                if os.fstat(self._output).st_size > MAX_OUTPUT_BYTES:
+                    return self._stop("it printed over 100 MB")
+                await asyncio.sleep(_POLL_SECONDS)
+        finally:
+            os.close(self._output)
+
+    def _new_lines(self, *, finished: bool) -> Iterator[str]:
+        """When output comes faster than anyone can read it, the newest is shown."""
+        size = os.fstat(self._output).st_size
+        if size - os.lseek(self._output, 0, os.SEEK_CUR) + len(self._partial) > _MAX_READ:
+            os.lseek(self._output, max(0, size - _MAX_READ // 4), os.SEEK_SET)
+            self._partial, self._skipping = b"", True
+            yield "[some output is not shown]"
+        *lines, self._partial = (self._partial + os.read(self._output, _MAX_READ) + b"\n" * finished).split(b"\n")
+        if self._skipping and lines:
+            lines, self._skipping = lines[1:], False
+        for line in filter(None, (line.decode(errors="replace").rstrip() for line in lines)):
+            for secret in self._secrets:
+                line = line.replace(secret, "[masked:environment]")
+            yield mask(line)[:_MAX_LINE]
+
+    def _stop(self, why: str) -> Ending:
+        with suppress(ProcessLookupError):
+            os.killpg(self._child.pid, signal.SIGKILL)
+        self._child.wait()
+        return Ending(None, f"The command was stopped because {why}")

@@ -1,0 +1,184 @@
+"""The ledger: the only authority on an incident's state. Each change and its audit entry are one transaction."""
+
+import secrets
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from copilot.errors import Refused, UsageError
+from copilot.ledger.database import Database, state_folder
+from copilot.ledger.schema import audit, choices, incidents, proposals, tool_calls
+from copilot.report import AuditEntry, Check, Proposal, ProposalState, Report
+from tools.actions.script import operator
+from tools.records import Run
+
+SYSTEM = "sre-copilot"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A stored proposal, with what is needed to plan it again."""
+
+    id: int
+    incident: str
+    proposal: Proposal
+    run: Run
+    settings_path: Path | None
+    lease_until: datetime | None
+
+
+def _note(connection: Connection, incident: str | None, event: str, detail: str, actor: str | None = None) -> None:
+    row = {"time": datetime.now(UTC), "incident": incident, "actor": actor or operator(), "event": event}
+    connection.execute(insert(audit).values(**row, detail=detail))
+
+
+class Ledger:
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder or state_folder()
+        self._database = Database(self.folder)
+
+    def open_incident(
+        self, report: Report, failed: Run | None, settings_path: Path | None, calls: Iterable[dict[str, Any]]
+    ) -> str:
+        """`report.incident` is the stem of the id, which is made unique here and returned."""
+        with self._database.transaction() as connection:
+            incident = f"{report.incident}-{secrets.token_hex(2)}"
+            while connection.scalar(select(incidents.c.id).where(incidents.c.id == incident)):
+                incident = f"{report.incident}-{secrets.token_hex(2)}"
+            stored = report.model_dump(mode="json", exclude={"proposals", "audit"}) | {"incident": incident}
+            place = str(settings_path) if settings_path else None
+            connection.execute(
+                insert(incidents).values(id=incident, created=report.created, settings_path=place, report=stored)
+            )
+            if rows := [call | {"incident": incident} for call in calls]:
+                connection.execute(insert(tool_calls), rows)
+            _note(connection, incident, "asked", report.question or "(the most recent failure)")
+            _note(connection, incident, report.status, report.summary, report.analyst)
+            for refusal in report.denied:
+                _note(connection, incident, "denied", f"{refusal.request} [{refusal.rule}] {refusal.reason}", SYSTEM)
+            for proposal in report.proposals if failed else ():
+                connection.execute(
+                    insert(proposals).values(
+                        incident=incident,
+                        target=f"{place} {proposal.target}",
+                        state=proposal.state,
+                        proposal=proposal.model_dump(mode="json", exclude={"state", "checks"}),
+                        run=failed.model_dump(mode="json") if failed else None,
+                        checks=[],
+                    )
+                )
+                _note(
+                    connection, incident, "proposed", f"{proposal.digest} {shlex.join(proposal.argv)}", report.analyst
+                )
+        return incident
+
+    def report(self, incident: str) -> Report:
+        with self._database.transaction() as connection:
+            stored = connection.scalar(select(incidents.c.report).where(incidents.c.id == incident))
+            if stored is None:
+                raise UsageError(f"No incident is called {incident}. To list them, run: sre-copilot history")
+            trail = connection.execute(select(audit).where(audit.c.incident == incident).order_by(audit.c.id))
+            return Report(
+                **stored,
+                audit=[AuditEntry.model_validate(dict(row)) for row in trail.mappings()],
+                proposals=[entry.proposal for entry in _entries(connection, proposals.c.incident == incident)],
+            )
+
+    def recent(self, limit: int) -> list[str]:
+        with self._database.transaction() as connection:
+            return list(connection.scalars(select(incidents.c.id).order_by(incidents.c.created.desc()).limit(limit)))
+
+    def entries(self, incident: str) -> list[Entry]:
+        with self._database.transaction() as connection:
+            return _entries(connection, proposals.c.incident == incident)
+
+    def unsettled(self) -> list[Entry]:
+        """Proposals whose state can change with nobody acting: by expiring, or by their runner dying."""
+        with self._database.transaction() as connection:
+            return _entries(connection, proposals.c.state.in_(["pending", "running"]))
+
+    def has_run(self, entry: Entry) -> bool:
+        """Whether a fix for the same failed run, proposed under another incident, has been verified."""
+        with self._database.transaction() as connection:
+            target = select(proposals.c.target).where(proposals.c.id == entry.id).scalar_subquery()
+            others = _entries(connection, (proposals.c.target == target) & (proposals.c.state == "verified"))
+        return any((other.run.id, other.run.ended) == (entry.run.id, entry.run.ended) for other in others)
+
+    def claim(self, entry: Entry, lease_until: datetime) -> None:
+        """Take the one right to run a proposal, or raise `Refused`."""
+        with self._database.transaction() as connection:
+            state, target = connection.execute(
+                select(proposals.c.state, proposals.c.target).where(proposals.c.id == entry.id)
+            ).one()
+            if state != "pending":
+                raise Refused(f"The proposal is already {state}.")
+            in_flight = proposals.c.target == target, proposals.c.state.in_(["running", "unknown"])
+            if other := connection.execute(select(proposals.c.incident, proposals.c.state).where(*in_flight)).first():
+                raise Refused(
+                    f"{entry.proposal.target} has another fix that is {other.state}. "
+                    f"To check on it, run: sre-copilot resume {other.incident}"
+                )
+            connection.execute(
+                update(proposals).where(proposals.c.id == entry.id).values(state="running", lease_until=lease_until)
+            )
+            _note(connection, entry.incident, "approved", entry.proposal.digest)
+
+    def move(
+        self,
+        entry: Entry,
+        was: Sequence[ProposalState],
+        to: ProposalState,
+        detail: str,
+        *,
+        checks: Sequence[Check] = (),
+        event: str | None = None,
+        actor: str | None = None,
+    ) -> bool:
+        """Change a proposal's state if it is still one of `was`."""
+        with self._database.transaction() as connection:
+            change = update(proposals).where(proposals.c.id == entry.id, proposals.c.state.in_(was))
+            moved = connection.execute(change.values(state=to, checks=[each.model_dump() for each in checks])).rowcount
+            if moved:
+                _note(connection, entry.incident, event or to, detail, actor)
+            return bool(moved)
+
+    def note(self, incident: str, event: str, detail: str) -> None:
+        with self._database.transaction() as connection:
+            _note(connection, incident, event, detail)
+
+    def choice(self, name: str) -> str | None:
+        with self._database.transaction() as connection:
+            value: str | None = connection.scalar(select(choices.c.value).where(choices.c.name == name))
+            return value
+
+    def choose(self, name: str, value: str) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(delete(choices).where(choices.c.name == name))
+            connection.execute(insert(choices).values(name=name, value=value))
+            _note(connection, None, "chose", f"{name}: {value}")
+
+    def trusts(self, settings_path: Path, fingerprint: str) -> bool:
+        return self.choice(f"trust {settings_path}") == fingerprint
+
+    def trust(self, settings_path: Path, fingerprint: str) -> None:
+        self.choose(f"trust {settings_path}", fingerprint)
+
+
+def _entries(connection: Connection, condition: Any) -> list[Entry]:
+    query = select(proposals, incidents.c.settings_path).join(incidents).where(condition).order_by(proposals.c.id)
+    return [
+        Entry(
+            id=row.id,
+            incident=row.incident,
+            proposal=Proposal(**row.proposal, state=row.state, checks=row.checks),
+            run=Run(**row.run),
+            settings_path=Path(row.settings_path) if row.settings_path else None,
+            lease_until=row.lease_until,
+        )
+        for row in connection.execute(query)
+    ]

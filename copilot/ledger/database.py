@@ -1,0 +1,63 @@
+"""Opens the ledger's SQLite file, privately, and brings it up to date."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from platformdirs import user_data_path
+from sqlalchemy import URL, Connection, NullPool, create_engine, inspect, text
+from sqlalchemy.exc import DatabaseError
+
+from copilot.errors import CopilotError
+from copilot.ledger.schema import REVISION
+
+_BUSY_SECONDS = 15
+
+
+def state_folder() -> Path:
+    return Path(os.environ.get("SRE_COPILOT_HOME") or user_data_path("sre-copilot")).expanduser().absolute()
+
+
+class Database:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "ledger.sqlite"
+        try:
+            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            if not any(folder.iterdir()):
+                folder.chmod(0o700)
+            if not self.path.exists():
+                self.path.touch(mode=0o600)
+        except OSError as error:
+            raise CopilotError(
+                f"Cannot keep state in {folder}: {error.strerror}. Set SRE_COPILOT_HOME to a folder that you can write."
+            ) from error
+        self._engine = create_engine(
+            URL.create("sqlite", database=str(self.path)),
+            poolclass=NullPool,
+            connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None},
+        )
+        with self.transaction() as connection:
+            has_version = inspect(connection).has_table("alembic_version")
+            if not has_version or connection.scalar(text("SELECT version_num FROM alembic_version")) != REVISION:
+                self._migrate(connection)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        """Takes the write lock first, so that what is read inside stays true until the commit."""
+        try:
+            with self._engine.begin() as connection:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield connection
+        except DatabaseError as error:
+            raise CopilotError(f"Cannot use the ledger, {self.path}: {error.orig}.") from error
+
+    def _migrate(self, connection: Connection) -> None:
+        from alembic import command, config, util
+
+        settings = config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+        try:
+            command.upgrade(settings, "head")
+        except util.CommandError as error:
+            raise CopilotError(f"The ledger, {self.path}, is from a newer sre-copilot. Upgrade to open it.") from error

@@ -1,0 +1,56 @@
+"""Incidents, their tool calls and proposals, the append-only audit trail, and remembered choices."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "incidents",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("created", sa.DateTime, nullable=False, index=True),
+        sa.Column("settings_path", sa.Text),
+        sa.Column("report", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "tool_calls",
+        sa.Column("incident", sa.Text, sa.ForeignKey("incidents.id"), primary_key=True),
+        sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("tool", sa.Text, nullable=False),
+        sa.Column("arguments", sa.JSON, nullable=False),
+        sa.Column("result", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "proposals",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("incident", sa.Text, sa.ForeignKey("incidents.id"), nullable=False, index=True),
+        sa.Column("target", sa.Text, nullable=False),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("lease_until", sa.DateTime),
+        sa.Column("proposal", sa.JSON, nullable=False),
+        sa.Column("run", sa.JSON, nullable=False),
+        sa.Column("checks", sa.JSON, nullable=False),
+    )
+    in_flight = sa.text("state IN ('running', 'unknown')")
+    op.create_index("one_fix_in_flight", "proposals", ["target"], unique=True, sqlite_where=in_flight)
+    op.create_table(
+        "audit",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("time", sa.DateTime, nullable=False),
+        sa.Column("incident", sa.Text, index=True),
+        sa.Column("actor", sa.Text, nullable=False),
+        sa.Column("event", sa.Text, nullable=False),
+        sa.Column("detail", sa.Text, nullable=False),
+    )
+    refuse = "BEGIN SELECT RAISE(ABORT, 'the audit trail is append-only'); END"
+    op.execute(f"CREATE TRIGGER audit_no_update BEFORE UPDATE ON audit {refuse}")
+    op.execute(f"CREATE TRIGGER audit_no_delete BEFORE DELETE ON audit {refuse}")
+    op.execute(f"CREATE TRIGGER audit_no_replace BEFORE INSERT ON audit WHEN NEW.id IN (SELECT id FROM audit) {refuse}")
+    op.create_table(
+        "choices",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("value", sa.Text, nullable=False),
+    )

@@ -1,0 +1,83 @@
+"""The ledger's tables. A change here needs a migration, and `REVISION` moved to it."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import (
+    JSON,
+    Column,
+    DateTime,
+    Dialect,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    text,
+)
+
+REVISION = "0001"
+
+
+class Moment(TypeDecorator[datetime]):
+    """SQLite forgets time zones, so times are stored in UTC."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value.astimezone(UTC).replace(tzinfo=None) if value else None
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value.replace(tzinfo=UTC) if value else None
+
+
+metadata = MetaData()
+
+incidents = Table(
+    "incidents",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("created", Moment, nullable=False, index=True),
+    Column("settings_path", Text),
+    Column("report", JSON, nullable=False),
+)
+tool_calls = Table(
+    "tool_calls",
+    metadata,
+    Column("incident", ForeignKey("incidents.id"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("tool", Text, nullable=False),
+    Column("arguments", JSON, nullable=False),
+    Column("result", JSON, nullable=False),
+)
+proposals = Table(
+    "proposals",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("incident", ForeignKey("incidents.id"), nullable=False, index=True),
+    Column("target", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("lease_until", Moment),
+    Column("proposal", JSON, nullable=False),
+    Column("run", JSON, nullable=False),
+    Column("checks", JSON, nullable=False),
+    Index("one_fix_in_flight", "target", unique=True, sqlite_where=text("state IN ('running', 'unknown')")),
+)
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("time", Moment, nullable=False),
+    Column("incident", Text, index=True),
+    Column("actor", Text, nullable=False),
+    Column("event", Text, nullable=False),
+    Column("detail", Text, nullable=False),
+)
+choices = Table(
+    "choices",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)

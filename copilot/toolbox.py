@@ -1,0 +1,104 @@
+"""The MCP client. Every tool call, by triage, a model or the gate, goes through here and is recorded."""
+
+import asyncio
+import json
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+from mcp import Client
+from mcp.server import MCPServer
+from mcp.types import TextContent, Tool
+
+from copilot.events import Denied, Emit, ToolAnswered, ToolCalled
+from policies.masking import mask, mask_data
+from tools.records import AnyFact, FactT, Refusal, Result
+
+AnyResult = Result[AnyFact]
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    number: int
+    tool: str
+    arguments: dict[str, Any]
+    result: AnyResult
+
+
+def _spaced(text: str) -> str:
+    return " ".join(text.split())
+
+
+class Toolbox:
+    def __init__(self, tools: Mapping[str, tuple[Tool, MCPServer]], emit: Emit, deadline: float | None) -> None:
+        self.calls: list[ToolCall] = []
+        self.denied: list[Refusal] = []
+        self.timed_out = False
+        self._tools, self._emit, self._deadline = tools, emit, deadline
+        self._asked: dict[str, asyncio.Task[AnyResult]] = {}
+        self._seen: dict[str, set[str]] = defaultdict(set)
+
+    @classmethod
+    async def open(cls, servers: Iterable[MCPServer], emit: Emit, deadline: float | None = None) -> "Toolbox":
+        """`deadline` is on the event loop's clock."""
+        tools: dict[str, tuple[Tool, MCPServer]] = {}
+        for server in servers:
+            async with Client(server) as client:
+                tools |= {tool.name: (tool, server) for tool in (await client.list_tools()).tools}
+        return cls(tools, emit, deadline)
+
+    @property
+    def tools(self) -> list[Tool]:
+        return [tool for tool, _ in self._tools.values()]
+
+    async def call(self, tool: str, arguments: Mapping[str, Any]) -> AnyResult:
+        """Identical calls share one answer."""
+        key = json.dumps([tool, arguments], sort_keys=True, default=str)
+        if key not in self._asked:
+            self._asked[key] = asyncio.create_task(self._call(len(self._asked) + 1, tool, dict(arguments)))
+        return await self._asked[key]
+
+    async def fetch(self, kind: type[FactT], tool: str, /, **arguments: Any) -> list[FactT]:
+        return cast(list[FactT], [item for item in (await self.call(tool, arguments)).items if isinstance(item, kind)])
+
+    def gaps(self) -> list[str]:
+        calls = sorted(self.calls, key=lambda call: call.number)
+        return list(dict.fromkeys(gap for call in calls for gap in call.result.gaps))
+
+    def supports(self, where: str, quote: str) -> bool:
+        """Whether some tool really returned these words from this place."""
+        return bool(quote.strip()) and any(_spaced(quote) in _spaced(text) for text in self._seen.get(where, ()))
+
+    def deny(self, refusal: Refusal) -> None:
+        if refusal not in self.denied:
+            self.denied.append(refusal)
+            self._emit(Denied(refusal=refusal))
+
+    async def _call(self, number: int, tool: str, arguments: dict[str, Any]) -> AnyResult:
+        shown, started = mask_data(arguments), time.monotonic()
+        self._emit(ToolCalled(call=number, tool=tool, arguments=shown))
+        try:
+            async with asyncio.timeout_at(self._deadline):
+                result = await self._over_mcp(tool, arguments)
+        except TimeoutError:
+            self.timed_out = True
+            result = AnyResult(gaps=[f"{tool} did not answer before the time limit."])
+        self.calls.append(ToolCall(number, tool, shown, result))
+        for fact in result.items:
+            self._seen[fact.where].add(fact.text)
+        seconds = round(time.monotonic() - started, 3)
+        self._emit(ToolAnswered(call=number, tool=tool, items=len(result.items), gaps=result.gaps, seconds=seconds))
+        if result.denied:
+            self.deny(result.denied)
+        return result
+
+    async def _over_mcp(self, tool: str, arguments: dict[str, Any]) -> AnyResult:
+        # The reply is validated below, by its own model, which is far quicker than by JSON Schema.
+        async with Client(self._tools[tool][1], validate_tool_results=False) as client:
+            reply = await client.call_tool(tool, arguments)
+        if reply.is_error:
+            message = " ".join(part.text for part in reply.content if isinstance(part, TextContent))
+            return AnyResult(gaps=[mask(message)])
+        return AnyResult.model_validate(reply.structured_content)

@@ -1,0 +1,82 @@
+"""Triage: a diagnosis from code alone, in about a second. With no model it is the whole analysis."""
+
+from dataclasses import replace
+
+from copilot.report import Diagnosis
+from copilot.toolbox import Toolbox
+from copilot.triage.failure import explain_failure
+from copilot.triage.finding import Finding
+from copilot.triage.health import check_health
+from copilot.triage.history import end, is_ad_hoc, latest
+from copilot.triage.lineage import trace
+from copilot.triage.question import Subject, resolve
+from copilot.triage.survey import Survey, survey
+from tools.records import Run
+
+__all__ = ["Finding", "NoEvidence", "triage"]
+
+
+class NoEvidence(Exception):
+    """No source had a run, a log or a table to show."""
+
+
+async def triage(question: str, toolbox: Toolbox) -> Finding:
+    seen = await survey(question, toolbox)
+    if seen.is_empty:
+        raise NoEvidence(" ".join(toolbox.gaps()) or "It holds no logs, runs or tables.")
+    subject = resolve(question, seen.history.runs, seen.tables)
+    finding = _unknown(subject.unknown, seen) if subject.unknown else await _examine(subject, seen, toolbox)
+    gaps = list(dict.fromkeys([*finding.diagnosis.gaps, *seen.gaps, *toolbox.gaps()]))
+    return replace(finding, diagnosis=finding.diagnosis.model_copy(update={"gaps": gaps}))
+
+
+def _unknown(name: str, seen: Survey) -> Finding:
+    known = sorted({run.pipeline or run.job for run in seen.history.runs if not is_ad_hoc(run)})
+    listed = ", ".join(known[:12]) + (f" and {len(known) - 12} more" if len(known) > 12 else "")
+    return Finding(
+        Diagnosis(
+            status="inconclusive",
+            summary=f"Nothing here matches “{name}”. The pipelines and jobs that are here: {listed}.",
+            advice=["Ask about one of those, or ask nothing to get the most recent failure."],
+        ),
+        unknown=name,
+    )
+
+
+async def _examine(subject: Subject, seen: Survey, toolbox: Toolbox) -> Finding:
+    history = seen.history
+    runs = [*subject.runs, *(run for table in subject.tables for run in history.writers(table))]
+    if subject.exact:
+        failures = list({run.id: run for run in map(history.innermost, latest(runs)) if run.broke}.values())
+    else:
+        failures = [run for run in history.open_failures(runs) if _counts(run, runs)]
+    if not failures:
+        # A task that never started points at whichever one stopped its pipeline.
+        stopped = {run.pipeline for run in latest(runs) if run.state == "blocked"}
+        failures = history.open_failures(run for run in history.runs if run.pipeline in stopped)
+    if not failures:
+        return await check_health(runs, subject.tables, seen, toolbox, exact=subject.exact)
+
+    first = failures[0] if subject.exact else await _furthest_upstream(failures, toolbox)
+    finding = await explain_failure(first, seen, toolbox)
+    others = [f"{run.job} is failing too; ask about it by name." for run in failures[:4] if run.job != first.job]
+    return replace(
+        finding, diagnosis=finding.diagnosis.model_copy(update={"advice": [*finding.diagnosis.advice, *others]})
+    )
+
+
+def _counts(failure: Run, runs: list[Run]) -> bool:
+    """An old error in a log that no job owns does not outweigh the jobs' own later successes."""
+    if failure.system != "log" or failure.pipeline or not failure.ended:
+        return True
+    return not any(run.system != "log" and run.state == "succeeded" and end(run) > failure.ended for run in runs)
+
+
+async def _furthest_upstream(failures: list[Run], toolbox: Toolbox) -> Run:
+    """The latest failure, unless it follows from another."""
+    newest = failures[0]
+    if len(failures) == 1:
+        return newest
+    lineage = await trace(toolbox, upstream_of=newest.inputs)
+    feeding = lineage.in_build_order(lineage.reach(newest.inputs, "upstream"))
+    return next((run for table in feeding for run in failures if table in run.outputs), newest)

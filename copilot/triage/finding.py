@@ -1,0 +1,40 @@
+"""Triage's answer, and how it cites."""
+
+from dataclasses import dataclass
+
+from copilot.report import Diagnosis, Evidence
+from tools.actions.base import Remedy, Situation
+from tools.causes import Cause
+from tools.records import Fact, Run, Table
+
+_MAX_QUOTE = 400
+
+
+@dataclass(frozen=True)
+class Finding:
+    diagnosis: Diagnosis
+    failed: Run | None = None
+    last_good: Run | None = None
+    remedy: Remedy = "heap"
+    no_rerun: str | None = None
+    """Why running the failed job again would be wrong, whatever its cause."""
+    lineage: frozenset[str] = frozenset()
+    logs: tuple[str, ...] = ()
+    unknown: str | None = None
+    """What the question named, when nothing goes by that name."""
+
+    def situation(self, cause: Cause | None) -> Situation | None:
+        return Situation(cause, self.failed, self.last_good, self.remedy) if self.failed and cause else None
+
+
+def cite(fact: Fact, claim: str, around: int | None = None) -> Evidence:
+    """Quote a fact's headline or, given `around`, the stretch of its text that holds that position."""
+    if around is None and isinstance(fact, Run | Table):
+        return Evidence(claim=claim, where=fact.where, quote=fact.headline)
+    text = fact.text
+    start = 0 if (around or 0) < _MAX_QUOTE // 2 or len(text) <= _MAX_QUOTE else (around or 0) - _MAX_QUOTE // 3
+    return Evidence(claim=claim, where=fact.where, quote=text[start : start + _MAX_QUOTE].strip())
+
+
+def cite_part(fact: Fact, claim: str, part: str) -> Evidence:
+    return Evidence(claim=claim, where=fact.where, quote=part[:_MAX_QUOTE])

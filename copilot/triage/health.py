@@ -1,0 +1,199 @@
+"""When no run is failing: is the data really there? Green jobs can hide late, thin or doubled data."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import date
+
+from copilot.report import Diagnosis, Evidence, Origin
+from copilot.toolbox import Toolbox
+from copilot.triage.failure import explain_failure
+from copilot.triage.finding import Finding, cite
+from copilot.triage.history import latest, start
+from copilot.triage.lineage import Lineage, trace
+from copilot.triage.survey import Survey, read
+from copilot.triage.tables import TableState, Volume, inspect, unseen
+from copilot.triage.wording import WORDING
+from tools.names import short
+from tools.records import Run, moment
+
+_MAX_TABLES = 60
+
+
+async def check_health(
+    runs: Sequence[Run], tables: Sequence[str], survey: Survey, toolbox: Toolbox, *, exact: bool
+) -> Finding:
+    """`exact` means that the question picked these runs, so their days are judged and not today's."""
+    history, newest = survey.history, latest(runs)
+    newest = latest([*newest, *(each for run in newest for each in history.companions(run))])
+    named = list(dict.fromkeys([*tables, *(table for run in newest for table in run.outputs)]))
+    lineage = await trace(toolbox, upstream_of=named[:_MAX_TABLES], downstream_of=named[:_MAX_TABLES])
+    around = list(dict.fromkeys([*named, *lineage.reach(named, "upstream"), *lineage.reach(named, "downstream")]))
+    names = lineage.in_build_order(lineage.reach(around, "upstream")[:_MAX_TABLES])
+    states = await asyncio.gather(*(inspect(toolbox, name, history.writers(name)) for name in names))
+    gaps = unseen(states)
+    if len(around) > _MAX_TABLES:
+        gaps.append(f"Only {_MAX_TABLES} of {len(around)} tables were checked; name a pipeline to narrow them.")
+
+    check = _Checkup(newest, states, lineage, survey, gaps, exact)
+    for state in states:
+        if day := check.missing_day(state):
+            source = next(
+                each for each in states if each.name in lineage.reach([state.name], "upstream") and each.lacks(day)
+            )
+            failures = [history.innermost(run) for run in source.writers if run.broke and run.partition in (day, None)]
+            if failure := next((run for run in failures if not history.no_rerun(run)), None):
+                return await explain_failure(failure, survey, toolbox)
+            return check.finding(check.late(source, day))
+    return check.finding(check.odd_volume() or check.unsettled() or await check.healthy(toolbox))
+
+
+class _Checkup:
+    def __init__(
+        self, runs: list[Run], states: list[TableState], lineage: Lineage, survey: Survey, gaps: list[str], exact: bool
+    ) -> None:
+        self._runs, self._states, self._lineage, self._survey = runs, states, lineage, survey
+        self._gaps, self._now = gaps, None if exact else survey.now
+
+    def finding(self, diagnosis: Diagnosis) -> Finding:
+        run = self._runs[0].id if self._runs else None
+        completed = diagnosis.model_copy(update={"gaps": self._gaps, "run": diagnosis.run or run})
+        return Finding(completed, lineage=frozenset(state.name for state in self._states))
+
+    def _day_written(self, state: TableState) -> date | None:
+        done = (run for run in self._runs if state.name in run.outputs and run.state == "succeeded")
+        return max(filter(None, map(state.day_written_by, done)), default=None)
+
+    def missing_day(self, state: TableState) -> date | None:
+        if (day := self._day_written(state)) and state.lacks(day):
+            return day
+        if any(run.state == "running" for run in state.writers[:1]):
+            return None
+        return state.overdue_day(self._now) if self._now else None
+
+    def late(self, source: TableState, day: date) -> Diagnosis:
+        affected = self._lineage.impact([source.name])
+        behind = [state for state in self._states if state.name in affected[1:] and state.lacks(day)]
+        ran_anyway = [
+            run for state in behind for run in state.writers[:1] if run.state == "succeeded" and run.partition == day
+        ]
+        evidence = [
+            source.absence(day),
+            *(cite(run, f"{run.job} ran without it") for run in ran_anyway[:1]),
+            *(state.absence(day) for state in behind[:3]),
+        ]
+        lack = f"{short(source.name)} has no rows for {day}"
+        if self._lineage.parents(source.name):
+            writer = next(iter(source.writers), None)
+            ran = writer and writer.partition == day and writer.state == "succeeded"
+            why = "its job succeeded but wrote nothing" if ran else "its job has not run since"
+            return Diagnosis(
+                status="inconclusive" if ran else "diagnosed",
+                summary=f"{lack}, though what it is built from does: {why}.",
+                cause=None if ran else "stale_upstream",
+                origin=None if ran else Origin(asset=source.name, change="late_data"),
+                evidence=evidence + ([cite(writer, "Its job's latest run")] if writer else []),
+                impact=affected,
+                advice=[
+                    f"Look at the job that writes {short(source.name)}, then rebuild the affected tables in order."
+                ],
+            )
+        return Diagnosis(
+            status="diagnosed",
+            summary=f"The data is late: {lack}"
+            + (", and the jobs downstream succeeded without it." if ran_anyway else "."),
+            cause="stale_upstream",
+            origin=Origin(asset=source.name, change="late_data"),
+            run=ran_anyway[0].id if ran_anyway else None,
+            evidence=evidence,
+            impact=affected[1:],
+            advice=[WORDING["stale_upstream"].advice],
+        )
+
+    def _volumes(self) -> dict[str, Volume]:
+        days = {state.name: self._day_written(state) or max(state.rows, default=None) for state in self._states}
+        volumes = {state.name: state.volume(day) for state in self._states if (day := days[state.name])}
+        return {name: volume for name, volume in volumes.items() if volume}
+
+    def odd_volume(self) -> Diagnosis | None:
+        volumes = self._volumes()
+        for state in self._states:
+            volume, parents = volumes.get(state.name), self._lineage.parents(state.name)
+            if not volume or not volume.change or any(volumes[each].change for each in parents if each in volumes):
+                continue
+            day = volume.partition.day
+            loads = state.loads(day) if volume.change == "volume_spike" else []
+            if volume.change == "volume_spike" and not loads and not parents:
+                continue
+            is_explained = bool(loads) or not parents
+            return Diagnosis(
+                status="diagnosed" if is_explained else "inconclusive",
+                summary=f"No run is failing, but {volume.words} for {day}"
+                + (f": it was loaded {len(loads)} times." if loads else "."),
+                cause="duplicate_keys" if loads else "missing_input" if is_explained else None,
+                origin=Origin(asset=state.name, change=volume.change),
+                evidence=[volume.evidence(), *(cite(run, "A load of that day") for run in loads[:3])],
+                impact=self._lineage.impact([state.name])[0 if parents else 1 :],
+                advice=[f"Check what was written to {short(state.name)} for {day}, then rebuild the affected tables."],
+            )
+        return None
+
+    def unsettled(self) -> Diagnosis | None:
+        """Health needs evidence of success, and these have none."""
+        history, now = self._survey.history, self._now
+        waiting = [run for run in self._runs if run.state in ("running", "blocked")]
+        waiting = [run for run in waiting if not any(later.state == "succeeded" for later in history.since(run))]
+        if waiting:
+            state = "has not finished" if waiting[0].state == "running" else "was blocked by a task upstream"
+            evidence = [cite(waiting[0], f"The latest run {state}")]
+            return Diagnosis(
+                status="inconclusive", summary=f"{waiting[0].job} {state}.", run=waiting[0].id, evidence=evidence
+            )
+        if self._runs and now and all(history.is_overdue(run, now) for run in self._runs):
+            summary = f"Nothing has failed, but nothing has run since {moment(start(self._runs[0]))}, which is unusual."
+            return Diagnosis(status="inconclusive", summary=summary, evidence=[cite(self._runs[0], "The latest run")])
+        if not any(run.state == "succeeded" for run in self._runs):
+            lines = filter(None, (reading.last_error for reading in self._survey.loose))
+            return Diagnosis(
+                status="inconclusive",
+                summary="Nothing here says how a run ended, and no known failure was recognised.",
+                evidence=[cite(line, "The last error in the logs") for line in lines][:1],
+                advice=["Give it the failed run's own log, or the run's description."],
+            )
+        return None
+
+    async def healthy(self, toolbox: Toolbox) -> Diagnosis:
+        history = self._survey.history
+        done = list({run.job: run for run in reversed(self._runs) if run.state == "succeeded"}.values())[::-1]
+        evidence: list[Evidence] = []
+        for run in done[:4]:
+            if run.system != "log":
+                evidence.append(cite(run, f"{run.job} succeeded"))
+            elif outcome := (await read(toolbox, self._survey.logs[run.id][0])).outcome:
+                evidence.append(cite(outcome[1], f"{run.job} succeeded"))
+        volumes = self._volumes()
+        evidence += [
+            cite(each.partition, f"{short(name)} holds {each.partition.day}") for name, each in volumes.items()
+        ][-4:]
+        mended = [
+            (run, earlier[0])
+            for run in done
+            if (earlier := [each for each in history.alike(run) if each.system == run.system]) and earlier[0].broke
+        ]
+        evidence += [cite(failed, f"An earlier run of {run.job} failed, and was made good") for run, failed in mended]
+        spikes = [volume for volume in volumes.values() if volume.change]
+        subject = (
+            f"The latest run of {done[0].job} succeeded"
+            if len(done) == 1
+            else f"The latest runs of all {len(done)} jobs succeeded"
+        )
+        return Diagnosis(
+            status="healthy",
+            summary=subject
+            + (", after an earlier failure" if mended else "")
+            + (", and the data is up to date." if volumes else "."),
+            evidence=evidence,
+            advice=[
+                f"{volume.words} for {volume.partition.day}; they were not checked for duplicates."
+                for volume in spikes[:1]
+            ],
+        )

@@ -1,0 +1,117 @@
+"""How runs relate: which are the same work, which belong together, and whether a failure still stands."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+
+from tools.records import Run
+
+_NEVER = datetime.min.replace(tzinfo=UTC) + timedelta(days=1)
+_CLOCK_SKEW = timedelta(seconds=5)
+_INNERMOST_FIRST = ("dataproc_batch", "dataproc_job", "bigquery", "openlineage", "airflow", "log")
+
+
+def start(run: Run) -> datetime:
+    return run.started or run.ended or _NEVER
+
+
+def end(run: Run) -> datetime:
+    return run.ended or start(run)
+
+
+def is_ad_hoc(run: Run) -> bool:
+    """Somebody's query, which is no part of a pipeline."""
+    return run.system == "bigquery" and not run.pipeline and not run.outputs
+
+
+def same_work(first: Run, second: Run) -> bool:
+    if first.outputs and second.outputs:
+        same_tables = (set(first.inputs), set(first.outputs)) == (set(second.inputs), set(second.outputs))
+        if same_tables and first.inputs:
+            return True
+        if not set(first.outputs) & set(second.outputs):
+            return False
+    pipelines = {first.pipeline, second.pipeline} - {None}
+    return first.job == second.job and len(pipelines) < 2
+
+
+class History:
+    def __init__(self, runs: Iterable[Run]) -> None:
+        self.runs = sorted(runs, key=start, reverse=True)
+        self._by_job: dict[str, list[Run]] = defaultdict(list)
+        self._by_output: dict[str, list[Run]] = defaultdict(list)
+        for run in self.runs:
+            self._by_job[run.job].append(run)
+            for table in run.outputs:
+                self._by_output[table].append(run)
+
+    def writers(self, table: str) -> list[Run]:
+        return self._by_output.get(table, [])
+
+    def alike(self, run: Run) -> list[Run]:
+        """The other runs of the same work, newest first."""
+        near = [*self._by_job.get(run.job, []), *(each for table in run.outputs for each in self.writers(table))]
+        others = {other.id: other for other in near if other.id != run.id and same_work(run, other)}
+        return sorted(others.values(), key=start, reverse=True)
+
+    def companions(self, run: Run) -> list[Run]:
+        """The same attempt as other systems saw it: an Airflow task and the batch that it started."""
+        return [
+            other
+            for other in self.alike(run)
+            if (other.system != run.system or run.system == "log")
+            and start(other) <= end(run) + _CLOCK_SKEW
+            and start(run) <= end(other) + _CLOCK_SKEW
+        ]
+
+    def innermost(self, run: Run) -> Run:
+        """The engine's own record of a failed attempt, which knows the tables and settings."""
+        failed = [run, *(other for other in self.companions(run) if other.broke)]
+        return min(failed, key=lambda each: _INNERMOST_FIRST.index(each.system))
+
+    def since(self, run: Run) -> list[Run]:
+        """Attempts at the same work that began after this one, newest first."""
+        together = {other.id for other in self.companions(run)}
+        return [other for other in self.alike(run) if start(other) > start(run) and other.id not in together]
+
+    def retries(self, run: Run) -> list[Run]:
+        """Later attempts at the same day's work."""
+        later = self.since(run)
+        other_days = [
+            each for each in later if None not in (each.partition, run.partition) and each.partition != run.partition
+        ]
+        excluded = {each.id for other in other_days for each in (other, *self.companions(other))}
+        return [each for each in later if each.id not in excluded]
+
+    def no_rerun(self, run: Run) -> str | None:
+        """Why the failed run must not be run again, if there is a reason."""
+        retries = [each for each in self.retries(run) if each.state != "blocked"]
+        for state, words in (("succeeded", "has since succeeded"), ("running", "is running again")):
+            if retry := next((each for each in retries if each.state == state), None):
+                return f"{run.job} {words}, as {retry.id}."
+        return f"{run.job} has been tried again since, as {retries[0].id}." if retries else None
+
+    def open_failures(self, runs: Iterable[Run]) -> list[Run]:
+        """The failures that are the last word on their job, newest first."""
+        failures = {}
+        for run in (self.innermost(each) for each in latest(each for each in runs if each.state != "running")):
+            if run.broke and not any(later.state == "succeeded" or later.broke for later in self.since(run)):
+                failures[run.id] = run
+        return sorted(failures.values(), key=end, reverse=True)
+
+    def last_good(self, run: Run) -> Run | None:
+        earlier = (other for other in self.alike(run) if other.system == run.system and start(other) < start(run))
+        return next((other for other in earlier if other.state == "succeeded"), None)
+
+    def is_overdue(self, run: Run, now: datetime) -> bool:
+        """Whether a job's latest run is older than its rhythm allows."""
+        starts = sorted(start(each) for each in (run, *self.alike(run)) if each.system == run.system)
+        waits = [later - earlier for earlier, later in pairwise(starts)]
+        return len(waits) >= 3 and now - starts[-1] > 1.5 * max(*waits, timedelta(hours=1))
+
+
+def latest(runs: Iterable[Run]) -> list[Run]:
+    """The newest run of each job in each system."""
+    by_job = {(run.system, run.pipeline, run.job, run.outputs): run for run in sorted(runs, key=start)}
+    return sorted(by_job.values(), key=start, reverse=True)

@@ -1,0 +1,138 @@
+"""Where the trouble began. A change is blamed only if it could have brought about the cause."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+from copilot.report import Evidence, Origin
+from copilot.triage.finding import cite, cite_part
+from copilot.triage.history import end, start
+from copilot.triage.reading import Hit
+from copilot.triage.tables import TableState
+from tools.causes import Cause, Change
+from tools.names import short
+from tools.records import Run
+
+_STRAIN: set[Cause] = {
+    "executor_oom",
+    "driver_oom",
+    "worker_oom",
+    "data_skew",
+    "disk_full",
+    "query_resources",
+    "timeout",
+}
+_ABSENCE: set[Cause] = {"missing_input", "stale_upstream", "timeout"}
+_MISFIT: set[Cause] = {"schema_drift", "bad_data", "code_error"}
+_OWN_CODE: set[Cause] = {"code_error", "dependency_error", "schema_drift", *_STRAIN}
+# The settings that can bring about each cause.
+_SETTINGS: dict[Cause, str] = {
+    "executor_oom": r"^(?!.*driver).*(?:mem|partitions|cores|cpus|instances|executors|broadcast)",
+    "driver_oom": r"driver|broadcast",
+    "worker_oom": r"mem|threads|workers",
+    "disk_full": r"disk|instances|executors",
+    "timeout": r"ttl|timeout|instances|executors",
+    "quota_exceeded": r"cores|instances|executors|disk",
+    "permission_denied": r"account",
+    "dependency_error": r"version|packages|jars",
+    "config_error": r".",
+}
+_VARIES_DAILY = re.compile(r"\d{4}-?\d\d-?\d\d|(?:^|\.)(?:id|port|host|startTime|submitTime)$")
+
+
+@dataclass(frozen=True)
+class Beginning:
+    origin: Origin
+    words: str
+    evidence: list[Evidence]
+
+
+def _began(asset: str | None, change: Change, words: str, *evidence: Evidence) -> Beginning:
+    return Beginning(Origin(asset=asset, change=change), words, list(evidence))
+
+
+def find_origin(
+    hit: Hit | None, run: Run, last_good: Run | None, upstream: Sequence[TableState], day: date | None
+) -> Beginning | None:
+    """`upstream` is in build order, so the first table that shows a change is where it entered."""
+    if hit is None:
+        return None
+    cause = hit.signature.cause
+    candidates = [
+        *(_schema(hit, run, last_good, upstream) if cause in _MISFIT else ()),
+        *(_late(run, upstream, day) if cause in _ABSENCE and day else ()),
+        *(_volume(run, upstream, day) if cause in _STRAIN or cause == "duplicate_keys" else ()),
+        *(_own_change(cause, run, last_good) if last_good else ()),
+    ]
+    return next(iter(candidates), None)
+
+
+def _volume(run: Run, upstream: Sequence[TableState], day: date | None) -> Iterator[Beginning]:
+    spikes = {}
+    for state in upstream:
+        read = day or max((each for each in state.rows if each <= start(run).date()), default=None)
+        if read and (volume := state.volume(read)) and volume.change == "volume_spike":
+            spikes[state.name] = volume
+    # A spike that never reached a table that the run reads did not hurt it.
+    direct = [state for state in upstream if state.name in run.inputs]
+    if spikes.keys() & set(run.inputs) or not all(state.partitions for state in direct):
+        for name, volume in spikes.items():
+            yield _began(name, "volume_spike", volume.words, volume.evidence())
+
+
+def _late(run: Run, upstream: Sequence[TableState], day: date) -> Iterator[Beginning]:
+    for state in upstream:
+        if state.lacks(day) and state.was_due(day, end(run) + timedelta(hours=12)):
+            writer = next((each for each in state.writers if each.partition in (day, None)), None)
+            words = f"{short(state.name)} has no rows for {day}"
+            if writer and writer.broke:
+                failed = cite(writer, f"The job that writes {short(state.name)} failed")
+                yield _began(
+                    state.name, "upstream_failure", f"{words}, as {writer.job} failed", state.absence(day), failed
+                )
+            else:
+                yield _began(state.name, "late_data", words, state.absence(day))
+
+
+def _schema(hit: Hit, run: Run, last_good: Run | None, upstream: Sequence[TableState]) -> Iterator[Beginning]:
+    since = start(last_good) if last_good else start(run) - timedelta(days=7)
+    in_error = set(re.findall(r"\w+", hit.line.line.lower()))
+    for state in upstream:
+        for change in reversed(state.changes):
+            is_recent = (
+                change.time is None
+                or change.time >= since
+                or (state.table and state.table.system == "duckdb" and change.where == state.table.where)
+            )
+            if is_recent and in_error & {column.lower() for column in change.columns}:
+                words = f"the schema of {short(state.name)} changed"
+                yield _began(
+                    state.name, "schema_change", words, cite(change, f"The schema of {short(state.name)} changed")
+                )
+    # With no record of a change: code that worked before now names a column that its one input lacks.
+    column = (hit.match.groupdict().get("column") or "").lower()
+    inputs = [state.table for state in upstream if state.name in run.inputs and state.table]
+    if column and last_good and _code(last_good) == _code(run) and len(inputs) == len(run.inputs) == 1:
+        table = inputs[0]
+        if table.columns and column not in map(str.lower, table.columns):
+            words = f"{short(table.name)} no longer has the column {column}"
+            yield _began(table.name, "schema_change", words, cite(table, words, around=0))
+
+
+def _code(run: Run) -> str:
+    return " ".join(_VARIES_DAILY.sub("", run.code).split())
+
+
+def _own_change(cause: Cause, run: Run, last_good: Run) -> Iterator[Beginning]:
+    for name in sorted(run.settings.keys() | last_good.settings.keys()) if cause in _SETTINGS else ():
+        was, now = last_good.settings.get(name), run.settings.get(name)
+        is_routine = _VARIES_DAILY.search(name) or _VARIES_DAILY.search(f"{was} {now}")
+        if was != now and not is_routine and re.search(_SETTINGS[cause], name, re.IGNORECASE):
+            sides = ((last_good, was, "The last good run's setting"), (run, now, "The failed run's setting"))
+            evidence = (cite_part(each, claim, f"{name}={value}") for each, value, claim in sides if value is not None)
+            yield _began(None, "config_change", f"{name} went from {was or 'unset'} to {now or 'unset'}", *evidence)
+    if cause in _OWN_CODE and run.code and last_good.code and _code(run) != _code(last_good):
+        sides_of_code = ((last_good, "The last good run's code"), (run, "The failed run's code"))
+        evidence = (cite_part(each, claim, each.code) for each, claim in sides_of_code)
+        yield _began(None, "code_change", "its code changed since the last good run", *evidence)

@@ -1,0 +1,105 @@
+"""Which runs a question is about. It is matched against names, and a link in it is parsed, never fetched."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from urllib.parse import unquote
+
+from copilot.triage.history import is_ad_hoc, start
+from tools.names import stem, words
+from tools.records import Run
+from tools.sources.parsers.times import days_in
+
+_FILLER = frozenset(
+    words("""a an the this that these those my our your their its it i we you is are was were be been did do does has
+    have had why what which when where how who and or of in on for to from with at by not no any anything everything
+    something all still again so but if please me about after before fail fails failed failing failure broken broke
+    break die died dead crash crashed error errors wrong red green ok okay healthy stale late slow stuck down up
+    happened happen going last latest recent most today todays yesterday yesterdays tonight morning night nights s
+    overnight nightly daily hourly weekly scheduled whole main production prod data etl spark pyspark dataproc
+    serverless airflow composer dbt bigquery bq dataflow sql python pipeline pipelines job jobs dag dags task tasks
+    batch batches run runs table tables dashboard report sync model query log logs fix check diagnose investigate
+    explain rerun retry restart same one first second next previous current new old long running just there""")
+)
+_NAMING = re.compile(
+    r"([\w.-]+)\s+(?:pipeline|job|dag|task|batch|table|dashboard|sync)\b"
+    r"|\bwhy\s+(?:did|is|has|was)\s+(?:the\s+)?([\w.-]+)\s+(?:fail|die|break|broke|crash|stale|late|red)"
+    r"|^\W*([\w.-]+)(?:\s+(?:failed|died|is\s+(?:broken|red|stale|late|down))|\W*$)",
+    re.IGNORECASE,
+)
+_TOKEN = re.compile(r"[\w:+.-]*\w")
+_OPAQUE_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?:bqux|bq)?job_\w{12,}|[a-z]+__\d{4}-\d\d-\S+")
+
+
+@dataclass(frozen=True)
+class Subject:
+    runs: list[Run]
+    tables: list[str] = field(default_factory=list)
+    exact: bool = False
+    """The question picked out these very runs, by id or by date."""
+    unknown: str | None = None
+
+
+def _alike(word: str, name: str) -> bool:
+    word, name = word.removesuffix("s"), name.removesuffix("s")
+    return word == name or (min(len(word), len(name)) >= 5 and (word.startswith(name) or name.startswith(word)))
+
+
+def _terms(text: str) -> set[str]:
+    return {word for word in words(text) if word not in _FILLER and not word.isdecimal()}
+
+
+def _matches(term: str, names: Iterable[str | None]) -> bool:
+    return any(_alike(term, word) for name in names for word in words(name or ""))
+
+
+def _local(tables: Iterable[str]) -> list[str]:
+    """Without the project, which every table shares."""
+    return [table.split(".", 1)[1] if table.count(".") > 1 else table for table in tables]
+
+
+def score(question: str, *names: str | None) -> int:
+    return sum(_matches(term, names) for term in _terms(question))
+
+
+def _relevance(terms: set[str], names: tuple[tuple[str | None, ...], ...]) -> int:
+    """A job's own name counts for more than what it writes, and that for more than what it reads."""
+    return sum(max((3 - rank for rank, each in enumerate(names) if _matches(term, each)), default=0) for term in terms)
+
+
+def resolve(question: str, runs: Sequence[Run], tables: Sequence[str]) -> Subject:
+    question = unquote(question)
+    tokens = set(_TOKEN.findall(question))
+    if named := [run for run in runs if run.id in tokens or ("/" in run.id and run.id in question)]:
+        return Subject(named, exact=True)
+    dag_runs = [run for run in runs if run.system == "airflow" and run.id.split("/")[1] in tokens]
+    jobs = {run.job for run in runs if run.system != "log"}
+    for token in sorted(tokens) if jobs and not dag_runs else ():
+        is_id = _OPAQUE_ID.fullmatch(token) and re.search(
+            rf"(?:^|(?:run|job|batch|id)e?s?\W+){re.escape(token)}", question
+        )
+        if is_id or (stem(token) in jobs and stem(token) != "_".join(words(token))):
+            return Subject([], unknown=token)
+
+    terms = _terms(question)
+    names = {run.id: ((run.job, run.pipeline), (*_local(run.outputs),), (*_local(run.inputs),)) for run in runs}
+    relevance = {each: _relevance(terms, each) for each in set(names.values())}
+    pool = dag_runs or [run for run in runs if not is_ad_hoc(run)] or list(runs)
+    best = max((relevance[names[run.id]] for run in pool), default=0)
+    chosen = [run for run in pool if relevance[names[run.id]] == best]
+    by_table = {table: _relevance(terms, ((), (*_local([table]),))) for table in tables}
+    best_table = max(by_table.values(), default=0)
+    named_tables = [table for table, value in by_table.items() if value == best_table > 0] if best_table > best else []
+
+    subject = {term for groups in _NAMING.findall(question) for term in _terms(" ".join(groups))}
+    known = [*(name for each in relevance for group in each for name in group), *_local(tables)]
+    if subject and not any(_matches(term, known) for term in subject) and (jobs or any(run.pipeline for run in runs)):
+        return Subject([], unknown=" ".join(sorted(subject)))
+    if named_tables:
+        return Subject([], tables=named_tables)
+    if dag_runs:
+        return Subject(chosen, exact=True)
+    if len(days := days_in(question)) == 1 and jobs:
+        that_day = [run for run in chosen if days & {run.partition, start(run).date()}]
+        return Subject(that_day, exact=True, unknown=None if that_day else f"a run on {min(days)}")
+    return Subject(chosen)

@@ -1,0 +1,155 @@
+"""The first look: what runs, logs and tables there are, and which log belongs to which run."""
+
+import asyncio
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import PurePosixPath
+
+from copilot.toolbox import Toolbox
+from copilot.triage.history import History, end, start
+from copilot.triage.question import score
+from copilot.triage.reading import Reading, decisive
+from tools.names import slug, words
+from tools.records import Log, LogLine, Run, Table
+from tools.servers.serving import MAX_ITEMS
+from tools.sources.parsers.times import days_in
+
+_MAX_LOOSE_LOGS = 24
+_SLACK = timedelta(minutes=10)
+_NOT_A_NAME = re.compile(
+    r"\d.*|[0-9a-f]*\d[0-9a-f]{4,}|logs?|txt|jsonl?|gz|out|err|std\w+|attempt|driver\w*|executors?|output"
+)
+
+
+@dataclass(frozen=True)
+class Survey:
+    history: History
+    tables: list[str]
+    logs: dict[str, list[Log]]
+    """By the id of the run that wrote them."""
+    loose: list[Reading]
+    """Logs that belong to no run and do not say how one ended."""
+    now: datetime | None
+    gaps: list[str]
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.history.runs or self.tables or self.loose)
+
+
+async def read(toolbox: Toolbox, log: Log) -> Reading:
+    return Reading(await toolbox.fetch(LogLine, "read_log", log=log.id, limit=MAX_ITEMS))
+
+
+async def survey(question: str, toolbox: Toolbox) -> Survey:
+    listing, logs, tables = await asyncio.gather(
+        toolbox.call("list_runs", {"limit": MAX_ITEMS}),
+        toolbox.fetch(Log, "list_logs", limit=MAX_ITEMS),
+        toolbox.fetch(Table, "list_tables", limit=MAX_ITEMS),
+    )
+    runs = [run for run in listing.items if isinstance(run, Run)]
+    owned, unowned = _assign(logs, runs)
+
+    # A service's own log tells of many runs, so it stands in for one only when nothing else does.
+    unowned = [log for log in unowned if not log.shared or not (runs or any(each.job for each in logs))]
+    unowned.sort(key=lambda log: -score(question, log.id, log.job, log.pipeline))
+    unread = len(unowned) - _MAX_LOOSE_LOGS
+    gaps = [f"{unread} older log(s) that belong to no known run were not read."] if unread > 0 else []
+    readings = await asyncio.gather(*(read(toolbox, log) for log in unowned[:_MAX_LOOSE_LOGS]))
+    told, loose = _runs_told_by(list(zip(unowned, readings, strict=False)), alone=not runs)
+    for run, its_logs in told:
+        runs.append(run)
+        owned[run.id] = its_logs
+    return Survey(History(runs), [table.name for table in tables], owned, loose, listing.now, gaps)
+
+
+def _name_in_path(log: Log) -> str:
+    return "_".join(dict.fromkeys(word for word in words(log.id) if not _NOT_A_NAME.fullmatch(word)))
+
+
+def _assign(logs: Sequence[Log], runs: Sequence[Run]) -> tuple[dict[str, list[Log]], list[Log]]:
+    by_id, by_job = {run.id: run for run in runs}, defaultdict(list)
+    for run in runs:
+        by_job[run.job].append(run)
+    owned: dict[str, list[Log]] = defaultdict(list)
+    unowned = []
+    for log in logs:
+        if log.shared:
+            owner = None
+        elif log.run:
+            owner = by_id.get(log.run)
+        else:
+            path = f"_{slug(log.id)}_"
+            job = log.job or max((job for job in by_job if f"_{job}_" in path), key=len, default="")
+            mentioned = next((by_id[each] for each in log.mentions if each in by_id), None)
+            owner = (
+                (None if log.job else mentioned) or _nearest(log, by_job.get(job, [])) or _only_failure(log, runs, logs)
+            )
+        if owner:
+            owned[owner.id].append(log)
+        else:
+            unowned.append(log)
+    return dict(owned), unowned
+
+
+def _during(log: Log, run: Run) -> bool:
+    if log.started:
+        return start(run) - _SLACK <= log.started and (not run.ended or log.started <= run.ended + _SLACK)
+    days = days_in(log.id)
+    return not days or bool(days & {run.partition, start(run).date()})
+
+
+def _nearest(log: Log, runs: Sequence[Run]) -> Run | None:
+    fitting = [run for run in runs if _during(log, run) and len({log.pipeline, run.pipeline} - {None}) < 2]
+    if not (began := log.started):
+        return max(fitting, key=start, default=None)
+    nearest = min(fitting, key=lambda run: abs(start(run) - began), default=None)
+    # A log from before a task's latest try, or after its end, is another attempt's.
+    return (
+        nearest
+        if (nearest and began <= end(nearest) + timedelta(seconds=5)) or (nearest and not nearest.ended)
+        else None
+    )
+
+
+def _only_failure(log: Log, runs: Sequence[Run], logs: Sequence[Log]) -> Run | None:
+    """A file such as `driver.log` names no job. It is the failed run's if only one was failing at the time."""
+    if log.job or (_name_in_path(log) and len(logs) > 1):
+        return None
+    failing = [run for run in runs if run.broke and _during(log, run)]
+    return max(failing, key=end) if len({run.job for run in failing}) == 1 else None
+
+
+def _runs_told_by(
+    read_logs: list[tuple[Log, Reading]], *, alone: bool
+) -> tuple[list[tuple[Run, list[Log]]], list[Reading]]:
+    """Runs that are known only from their logs, and the logs that tell of none."""
+    read_logs = [(log, reading) for log, reading in read_logs if reading.lines]
+    told = [(_run(log, reading, *reading.outcome), [log]) for log, reading in read_logs if reading.outcome]
+    fragments = [(log, reading) for log, reading in read_logs if not reading.outcome]
+    if alone and len(told) == 1:
+        # An executor's log has no ending of its own.
+        told[0][1].extend(log for log, _ in fragments if log.job in (None, told[0][0].job))
+    elif alone and not told and (hit := decisive(reading for _, reading in fragments)):
+        log, reading = next(pair for pair in fragments if hit in pair[1].hits)
+        told = [(_run(log, reading, "failed", hit.line), [log for log, _ in fragments])]
+    return told, [reading for _, reading in fragments]
+
+
+def _run(log: Log, reading: Reading, state: str, last: LogLine) -> Run:
+    times = [line.time for line in reading.lines if line.time]
+    return Run.model_validate(
+        {
+            "where": last.where,
+            "id": log.run or log.id,
+            "system": "log",
+            "job": log.job or _name_in_path(log) or slug(PurePosixPath(log.id).stem),
+            "pipeline": log.pipeline,
+            "state": state,
+            "started": log.started,
+            "ended": max(times, default=None),
+        }
+    )

@@ -1,0 +1,157 @@
+"""A table against its own history: its volume, and whether its data is on time."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from functools import cached_property
+from statistics import median, median_low
+from typing import Literal
+
+from copilot.report import Evidence
+from copilot.toolbox import Toolbox
+from copilot.triage.finding import cite
+from tools.names import short
+from tools.records import Partition, Run, SchemaChange, Table
+
+HISTORY_DAYS = 36
+_MIN_HISTORY = 3
+_SPIKE, _DROP = 1.7, 0.5
+_TOO_SMALL_TO_JUDGE = 100
+_GRACE = timedelta(hours=2)
+
+
+@dataclass(frozen=True)
+class Volume:
+    partition: Partition
+    rows: int
+    usual: int
+    change: Literal["volume_spike", "volume_drop"] | None
+
+    @property
+    def words(self) -> str:
+        ratio = self.rows / self.usual
+        share = f"{ratio:.1f}x" if ratio >= 1 else f"{ratio:.0%} of"
+        return f"{short(self.partition.table)} has {share} its usual rows"
+
+    def evidence(self) -> Evidence:
+        return cite(self.partition, f"{self.words}: {self.rows:,} against {self.usual:,}")
+
+
+def _midnight(day: date) -> datetime:
+    return datetime.combine(day, time(), UTC)
+
+
+@dataclass(frozen=True)
+class TableState:
+    name: str
+    table: Table | None
+    partitions: Sequence[Partition]
+    changes: Sequence[SchemaChange]
+    writers: Sequence[Run]
+
+    @cached_property
+    def rows(self) -> dict[date, int]:
+        """By day, for the days that have any."""
+        rows: Counter[date] = Counter()
+        for partition in self.partitions:
+            rows[partition.day] += partition.rows
+        return dict(+rows)
+
+    def holding(self, day: date) -> Partition | None:
+        return max(
+            (each for each in self.partitions if each.day == day and each.rows),
+            key=lambda each: each.rows,
+            default=None,
+        )
+
+    def volume(self, day: date) -> Volume | None:
+        """Against the same weekday when there are enough of them, and the same hours for an hourly table."""
+        partition = self.holding(day)
+        hours = {each.id[8:] for each in self.partitions if each.day == day}
+        earlier: Counter[date] = Counter()
+        for each in self.partitions:
+            if each.day < day and each.id[8:] in hours and each.rows:
+                earlier[each.day] += each.rows
+        weekdays = [rows for other, rows in earlier.items() if other.weekday() == day.weekday()]
+        peers = weekdays if len(weekdays) >= _MIN_HISTORY else list(earlier.values())
+        if partition is None or len(peers) < _MIN_HISTORY:
+            return None
+        rows, usual = self.rows[day], round(median(peers))
+        change: Literal["volume_spike", "volume_drop"] | None = None
+        if usual >= _TOO_SMALL_TO_JUDGE and rows >= _SPIKE * usual and rows > 1.2 * sorted(peers)[-2]:
+            change = "volume_spike"
+        elif usual >= _TOO_SMALL_TO_JUDGE and rows <= _DROP * usual and rows < 0.8 * sorted(peers)[1]:
+            change = "volume_drop"
+        return Volume(partition, rows, usual, change)
+
+    def lacks(self, day: date) -> bool:
+        """Whether the day is missing though the table's rhythm calls for it."""
+        earlier = [other for other in self.rows if other < day]
+        if day in self.rows or len(earlier) < _MIN_HISTORY:
+            return False
+        if (max(earlier) - min(earlier)).days >= 6:
+            # A table that is never filled on Sundays lacks nothing on a Sunday.
+            return (
+                2 * sum(other.weekday() == day.weekday() for other in earlier)
+                >= (max(earlier) - min(earlier)).days // 7
+                > 0
+                or len(earlier) == (max(earlier) - min(earlier)).days + 1
+            )
+        return True
+
+    @cached_property
+    def delay(self) -> timedelta | None:
+        """How long after a day begins its data usually lands."""
+        landed = {each.day: each.modified for each in reversed(self.partitions) if each.modified}
+        landed = landed or {run.partition: run.ended for run in self.writers if run.partition and run.ended}
+        return (
+            median_low(when - _midnight(day) for day, when in landed.items()) if len(landed) >= _MIN_HISTORY else None
+        )
+
+    def was_due(self, day: date, by: datetime) -> bool:
+        return self.delay is None or _midnight(day) + self.delay <= by
+
+    def overdue_day(self, now: datetime) -> date | None:
+        """The latest day that should have landed by now, if it has not."""
+        day = (now - self.delay - _GRACE).date() if self.delay is not None else None
+        return day if day and self.lacks(day) else None
+
+    def day_written_by(self, run: Run) -> date | None:
+        if run.partition or not run.ended or self.delay is None:
+            return run.partition
+        return (run.ended - self.delay + timedelta(hours=12)).date()
+
+    def loads(self, day: date) -> list[Run]:
+        """The successful writes of a day, when there are more than it usually takes."""
+        done = [run for run in self.writers if run.state == "succeeded" and run.partition]
+        counts = Counter(run.partition for run in done)
+        usual = max((count for other, count in counts.items() if other != day), default=1)
+        return [run for run in done if run.partition == day] if counts[day] > usual else []
+
+    def absence(self, day: date) -> Evidence:
+        before = max((each for each in self.partitions if each.day < day and each.rows), key=lambda each: each.id)
+        return cite(before, f"{short(self.name)} has no rows for {day}; the last day before it is {before.day}")
+
+
+async def inspect(toolbox: Toolbox, name: str, writers: Sequence[Run], *, schema: bool = False) -> TableState:
+    async def nothing() -> list[SchemaChange]:
+        return []
+
+    tables, partitions, changes = await asyncio.gather(
+        toolbox.fetch(Table, "describe_table", table=name),
+        toolbox.fetch(Partition, "partition_volumes", table=name, days=HISTORY_DAYS),
+        toolbox.fetch(SchemaChange, "schema_changes", table=name) if schema else nothing(),
+    )
+    return TableState(name, next(iter(tables), None), partitions, changes, writers)
+
+
+def unseen(states: Iterable[TableState]) -> list[str]:
+    """The gap for tables that no source could describe."""
+    names = [
+        short(state.name)
+        for state in states
+        if not state.partitions and not (state.table and state.table.rows is not None)
+    ]
+    return [f"Volume and freshness were not checked for {', '.join(names)}: no source has row counts."] if names else []

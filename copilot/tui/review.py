@@ -1,0 +1,153 @@
+"""The review: the one place in the TUI where a command can be approved."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import ClassVar
+
+from textual import events, on
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, VerticalScroll
+from textual.screen import Screen
+from textual.widgets import Button, Input, Static
+
+from copilot import display
+from copilot.report import Proposal, Report
+
+QUIET_SECONDS = 0.35
+_SMALLEST = (40, 10)
+_REVIEW_KEYS = {"tab", "shift+tab", "enter", "up", "down", "j", "k", "pageup", "pagedown", "home", "end", "g", "G", "c"}
+
+
+@dataclass(frozen=True)
+class Approval:
+    confirm: str | None
+
+
+@dataclass(frozen=True)
+class Rejection:
+    because: str
+
+
+class Choice(Button):
+    """A button that shows its focus with a mark, and not by colour alone."""
+
+    def __init__(self, words: str, id: str, disabled: bool = False) -> None:
+        super().__init__(f"  {words}  ", id=id, disabled=disabled, compact=True)
+        self._words = words
+
+    def watch_has_focus(self, has_focus: bool) -> None:
+        super().watch_has_focus(has_focus)
+        self.label = f"▶ {self._words} ◀" if has_focus else f"  {self._words}  "
+
+
+class Review(Screen[Approval | Rejection | None]):
+    AUTO_FOCUS = "#cancel"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape", "dismiss"),
+        Binding("down,j", "scroll('down')"),
+        Binding("up,k", "scroll('up')"),
+        Binding("pagedown", "scroll('page_down')"),
+        Binding("pageup", "scroll('page_up')"),
+        Binding("end,G", "scroll('end')"),
+        Binding("home,g", "scroll('home')"),
+        Binding("c", "app.copy_command"),
+    ]
+
+    def __init__(self, report: Report, proposal: Proposal) -> None:
+        super().__init__()
+        self._report, self._proposal = report, proposal
+        self._quiet_until = math.inf
+        self._is_read = False
+
+    def compose(self) -> ComposeResult:
+        report, proposal = self._report, self._proposal
+        state = (proposal.state.upper(), display.STYLES[proposal.state])
+        yield Static(display.text(("Review ", "bold"), f"{proposal.action} in {report.estate}  ", state), classes="bar")
+        with VerticalScroll(id="body", can_focus=False):
+            rows = [
+                ("Because", [display.text(report.summary)]),
+                ("Disputed", [display.text((report.disagreement, "yellow"))] if report.disagreement else []),
+                ("Command", [display.text((line, "bold")) for line in display.command_lines(proposal.argv)]),
+                *display.proposal_facts(proposal),
+                ("Digest", [display.text(proposal.digest, (f"  expires {proposal.expires:%H:%M} UTC", "dim"))]),
+            ]
+            yield Static(display.labelled(rows))
+        yield Input(placeholder="Why? Enter rejects it; Esc goes back.", id="because", compact=True)
+        with Horizontal(id="choices"):
+            yield Choice("Cancel", "cancel")
+            if proposal.state == "pending":
+                if proposal.risk == "high":
+                    yield Input(placeholder="type the target", id="confirm", compact=True)
+                yield Choice("Run once", "run", disabled=True)
+            if proposal.state in ("pending", "advisory"):
+                yield Choice("Reject", "reject")
+        yield Static(id="hint", markup=False)
+
+    def on_mount(self) -> None:
+        self.watch(self.query_one("#body"), "scroll_y", self._update_choices, init=False)
+        self.call_after_refresh(self._shown)
+
+    def _shown(self) -> None:
+        self._quiet_until = time.monotonic() + QUIET_SECONDS
+        self._update_choices()
+
+    def swallows(self, event: events.Key | events.Paste) -> bool:
+        """Keys typed ahead, or pasted, were not meant for this screen. Each one starts the wait again."""
+        if isinstance(event, events.Key):
+            if event.key in ("escape", "ctrl+c", "ctrl+q"):
+                return False
+            is_meant = event.key in _REVIEW_KEYS or isinstance(self.focused, Input)
+            if is_meant and event.time >= self._quiet_until:
+                return False
+        self._quiet_until = max(self._quiet_until, time.monotonic() + QUIET_SECONDS)
+        return True
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._update_choices)
+
+    @property
+    def _obstacle(self) -> str | None:
+        if self.size.width < _SMALLEST[0] or self.size.height < _SMALLEST[1]:
+            return "Enlarge the terminal to approve."
+        if not self._is_read:
+            return "There is more below: scroll to the end (↓, PgDn) before you can run it."
+        if self._proposal.risk == "high" and self._typed != self._proposal.target:
+            return f"High risk: Tab, type {display.printable(self._proposal.target)}, then Tab and Enter."
+        return None
+
+    @property
+    def _typed(self) -> str | None:
+        return next((field.value for field in self.query("#confirm").results(Input)), None)
+
+    @on(Input.Changed)
+    def _update_choices(self) -> None:
+        body = self.query_one("#body")
+        is_shown = self._quiet_until != math.inf and body.size.height > 0
+        self._is_read = self._is_read or (is_shown and body.scroll_y >= body.max_scroll_y)
+        hint = "↑↓ scroll · c copies the command · Esc goes back"
+        for run in self.query("#run"):
+            run.disabled = self._obstacle is not None
+            hint = self._obstacle or "Tab, then Enter, runs it · c copies the command · Esc goes back"
+        self.query_one("#hint", Static).update(hint)
+
+    def action_scroll(self, way: str) -> None:
+        getattr(self.query_one("#body"), f"scroll_{way}")(animate=False)
+
+    @on(Button.Pressed, "#cancel")
+    def _cancel(self) -> None:
+        self.dismiss(None)
+
+    @on(Button.Pressed, "#run")
+    def _run(self) -> None:
+        if self._obstacle is None and time.monotonic() >= self._quiet_until:
+            self.dismiss(Approval(self._typed))
+
+    @on(Button.Pressed, "#reject")
+    def _ask_why(self) -> None:
+        self.query_one("#because").add_class("asked").focus()
+
+    @on(Input.Submitted, "#because")
+    def _reject(self, event: Input.Submitted) -> None:
+        self.dismiss(Rejection(event.value))

@@ -1,0 +1,25 @@
+"""Spellings that let one job be recognised across systems."""
+
+import re
+from itertools import takewhile
+
+_VARYING = re.compile(r"\d{4}|^(?=.*\d)[0-9a-f]{5,}$")
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.lower())
+
+
+def slug(name: str) -> str:
+    """Airflow's `orders_enrich` is `orders-enrich` in a Dataproc label."""
+    return "_".join(words(name))
+
+
+def stem(run_id: str) -> str:
+    """The part of an id before its date or hash: `load-v2-20260317-97a599` gives `load_v2`."""
+    return "_".join(takewhile(lambda word: not _VARYING.search(word), words(run_id)))
+
+
+def short(table: str) -> str:
+    """`dataset.table`, for prose."""
+    return table if "/" in table else ".".join(table.split(".")[-2:])

@@ -1,0 +1,184 @@
+"""What every source returns. Each fact knows its place (`where`) and the words that a claim may quote (`text`)."""
+
+from datetime import date, datetime
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, computed_field
+
+Direction = Literal["upstream", "downstream"]
+RunState = Literal["succeeded", "failed", "cancelled", "running", "blocked"]
+System = Literal["dataproc_batch", "dataproc_job", "bigquery", "airflow", "openlineage", "log"]
+
+
+def moment(time: datetime | None) -> str:
+    return f"{time:%Y-%m-%d %H:%M} UTC" if time else "an unknown time"
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Fact(Record):
+    where: str
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def text(self) -> str:
+        return self.describe()
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+
+class Log(Fact):
+    """The lines of one file, or the entries that one run wrote to Cloud Logging."""
+
+    kind: Literal["log"] = "log"
+    id: str
+    run: str | None = None
+    job: str | None = None
+    pipeline: str | None = None
+    started: datetime | None = None
+    shared: bool = Field(default=False, description="A service's own log, which no one run owns.")
+    mentions: tuple[str, ...] = Field(default=(), description="Identifiers in its path and first lines.")
+
+    def describe(self) -> str:
+        return f"log {self.id} starts at {moment(self.started)}"
+
+
+class LogLine(Fact):
+    kind: Literal["line"] = "line"
+    line: str
+    time: datetime | None = None
+    before: str = Field(default="", description="The line above it, stack frames aside.")
+    component: str | None = None
+    repeats: int = 1
+
+    def describe(self) -> str:
+        return self.line
+
+
+class Run(Fact):
+    kind: Literal["run"] = "run"
+    id: str
+    system: System
+    job: str = Field(description="The name that stays the same from run to run.")
+    pipeline: str | None = None
+    state: RunState
+    started: datetime | None = None
+    ended: datetime | None = None
+    error: str = ""
+    partition: date | None = Field(default=None, description="The day of data that it works on.")
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    code: str = ""
+    settings: dict[str, str] = {}
+    spec: dict[str, Any] = Field(default={}, description="The service's own description, for a faithful rerun.")
+
+    @property
+    def broke(self) -> bool:
+        return self.state in ("failed", "cancelled")
+
+    @property
+    def headline(self) -> str:
+        return f"{self.id} {self.state} at {moment(self.ended or self.started)}"
+
+    def describe(self) -> str:
+        details = {
+            "job": self.job,
+            "pipeline": self.pipeline,
+            "partition": self.partition,
+            "reads": ", ".join(self.inputs),
+            "writes": ", ".join(self.outputs),
+            "settings": ", ".join(f"{key}={value}" for key, value in self.settings.items()),
+            "code": self.code,
+            "error": self.error,
+        }
+        return "; ".join([self.headline, *(f"{name}: {value}" for name, value in details.items() if value)])
+
+
+class Table(Fact):
+    """A table as one system saw it at one time."""
+
+    kind: Literal["table"] = "table"
+    name: str
+    system: Literal["bigquery", "duckdb", "openlineage"]
+    columns: dict[str, str] = {}
+    rows: int | None = None
+    modified: datetime | None = None
+
+    @property
+    def headline(self) -> str:
+        rows = "" if self.rows is None else f" has {self.rows} rows"
+        return f"{self.name}{rows}" + (f", last written {moment(self.modified)}" if self.modified else "")
+
+    def describe(self) -> str:
+        columns = ", ".join(f"{name} {kind}" for name, kind in self.columns.items())
+        return f"{self.headline}; columns: {columns}" if columns else self.headline
+
+
+class Partition(Fact):
+    kind: Literal["partition"] = "partition"
+    table: str
+    id: str = Field(description="YYYYMMDD, or YYYYMMDDHH for an hourly table.")
+    rows: int
+    modified: datetime | None = None
+
+    @property
+    def day(self) -> date:
+        return date.fromisoformat(self.id[:8])
+
+    def describe(self) -> str:
+        return f"{self.table} partition {self.id}: {self.rows} rows"
+
+
+class SchemaChange(Fact):
+    kind: Literal["schema_change"] = "schema_change"
+    table: str
+    columns: tuple[str, ...] = Field(description="The columns that were dropped, renamed, retyped or added.")
+    change: str
+    time: datetime | None = None
+
+    def describe(self) -> str:
+        return self.change
+
+
+class Link(Fact):
+    kind: Literal["link"] = "link"
+    source: str
+    target: str
+
+    def describe(self) -> str:
+        return f"{self.source} -> {self.target}"
+
+
+class Row(Fact):
+    kind: Literal["row"] = "row"
+    values: dict[str, str]
+
+    def describe(self) -> str:
+        return ", ".join(f"{column}={value}" for column, value in self.values.items())
+
+
+AnyFact = Annotated[
+    Log | LogLine | Run | Table | Partition | SchemaChange | Link | Row,
+    Field(discriminator="kind"),
+]
+FactT = TypeVar("FactT", bound=Fact)
+
+
+class Refusal(Record):
+    """A request that the policy denied."""
+
+    request: str
+    rule: str
+    reason: str
+
+
+class Result(Record, Generic[FactT]):
+    """A tool's reply. No items and no gaps means "looked and found nothing"."""
+
+    items: list[FactT] = []
+    gaps: list[str] = Field(default=[], description="What could not be looked at, or was not understood.")
+    denied: Refusal | None = None
+    now: datetime | None = Field(default=None, description="The present; for exported files, their newest time.")

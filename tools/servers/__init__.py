@@ -1,0 +1,10 @@
+"""Read-only MCP servers over an estate, one a domain."""
+
+from mcp.server import MCPServer
+
+from tools.servers import lineage, logs, runs, tables
+from tools.sources.base import Estate
+
+
+def build_servers(estate: Estate, *, allow_rows: bool = False) -> list[MCPServer]:
+    return [logs.server(estate), runs.server(estate), tables.server(estate, allow_rows), lineage.server(estate)]

@@ -1,0 +1,37 @@
+import asyncio
+from typing import Annotated
+
+from mcp.server import MCPServer
+from pydantic import Field
+
+from tools.records import Direction, Link, Result
+from tools.servers.serving import serve
+from tools.sources.base import Estate
+
+MAX_LINKS = 500
+
+
+def server(estate: Estate) -> MCPServer:
+    async def one_hop(table: str, direction: Direction) -> Result[Link]:
+        return await estate.ask(lambda source: source.links(table, direction))
+
+    async def trace_lineage(
+        table: str, direction: Direction, hops: Annotated[int, Field(ge=1, le=50)] = 20
+    ) -> Result[Link]:
+        """The links that feed a table (upstream) or depend on it (downstream), nearest first."""
+        links: dict[tuple[str, str], Link] = {}
+        gaps: list[str] = []
+        frontier, seen = [table], {table}
+        for _ in range(hops):
+            found = await asyncio.gather(*(one_hop(each, direction) for each in frontier))
+            gaps += [gap for result in found for gap in result.gaps]
+            new = {(link.source, link.target): link for result in found for link in result.items}
+            links |= new
+            frontier = sorted({source if direction == "upstream" else target for source, target in new} - seen)
+            seen.update(frontier)
+            if len(links) > MAX_LINKS:
+                gaps.append(f"Lineage {direction} of {table} was cut at {MAX_LINKS} links.")
+                break
+        return Result(items=list(links.values())[:MAX_LINKS], gaps=list(dict.fromkeys(gaps)))
+
+    return serve("lineage", trace_lineage)

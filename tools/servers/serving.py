@@ -1,0 +1,46 @@
+"""How a function becomes a tool. This is the one place where evidence leaves, so it is where evidence is masked."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import wraps
+from inspect import cleandoc
+from typing import Annotated, Any
+
+from mcp.server import MCPServer
+from mcp.types import ToolAnnotations
+from pydantic import Field
+
+from policies.masking import mask_data
+from tools.records import FactT, Result
+
+MAX_ITEMS = 5000
+Limit = Annotated[int, Field(ge=1, le=MAX_ITEMS)]
+Tool = Callable[..., Awaitable[Result[Any]]]
+
+
+def serve(name: str, *tools: Tool) -> MCPServer:
+    server = MCPServer(name, log_level=None)
+    for tool in tools:
+        server.add_tool(
+            _masked(tool),
+            description=cleandoc(tool.__doc__ or "").replace("\n", " "),
+            annotations=ToolAnnotations(read_only_hint=True),
+        )
+    return server
+
+
+def _masked(tool: Tool) -> Tool:
+    @wraps(tool)
+    async def call(**arguments: Any) -> Any:
+        return mask_data((await tool(**arguments)).model_dump(mode="json"))
+
+    return call
+
+
+def reply(found: Result[Any], items: Sequence[FactT], *gaps: str) -> Result[FactT]:
+    """`items` in place of what was found, with the gaps of both."""
+    return Result(items=list(items), gaps=[*found.gaps, *gaps], now=found.now)
+
+
+def first(found: Result[Any], items: Sequence[FactT], limit: int, what: str) -> Result[FactT]:
+    cut = [f"Only {limit} of {len(items)} {what} are listed."] if len(items) > limit else []
+    return reply(found, items[:limit], *cut)

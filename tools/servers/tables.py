@@ -1,0 +1,91 @@
+import asyncio
+from collections.abc import Iterator
+from itertools import pairwise
+
+from mcp.server import MCPServer
+
+from tools.records import Partition, Refusal, Result, Row, SchemaChange, Table
+from tools.servers.serving import Limit, Tool, first, reply, serve
+from tools.sources.base import Estate
+
+MAX_ROWS = 50
+_MAX_VALUE = 300
+
+
+def server(estate: Estate, allow_rows: bool) -> MCPServer:
+    async def list_tables(containing: str = "", limit: Limit = 50) -> Result[Table]:
+        """Table names. `containing` narrows them."""
+        found = await estate.ask(lambda source: source.tables())
+        tables = {table.name: table for table in found.items if containing.lower() in table.name.lower()}
+        brief = [tables[name].model_copy(update={"columns": {}}) for name in sorted(tables)]
+        return first(found, brief, limit, "tables")
+
+    async def describe_table(table: str) -> Result[Table]:
+        """A table's columns, its row count and when it was last written."""
+        found = await estate.ask(lambda source: source.table_versions(table))
+        modified = max(filter(None, (version.modified for version in found.items)), default=None)
+        return reply(found, [version.model_copy(update={"modified": modified}) for version in found.items[-1:]])
+
+    async def partition_volumes(table: str, days: Limit = 14) -> Result[Partition]:
+        """Rows in each of a table's latest daily or hourly partitions, oldest first."""
+        found = await estate.ask(lambda source: source.partitions(table))
+        latest = set(sorted({partition.day for partition in found.items})[-days:])
+        return reply(found, sorted((each for each in found.items if each.day in latest), key=lambda each: each.id))
+
+    async def schema_changes(table: str) -> Result[SchemaChange]:
+        """Columns of a table that were added, dropped, renamed or retyped, and when."""
+        stated, versions = await asyncio.gather(
+            estate.ask(lambda source: source.schema_changes(table)),
+            estate.ask(lambda source: source.table_versions(table)),
+        )
+        return reply(stated, [*stated.items, *_differences(versions.items)][-20:], *versions.gaps)
+
+    tools: list[Tool] = [list_tables, describe_table, partition_volumes, schema_changes]
+    if query := _query_tool(estate, allow_rows):
+        tools.append(query)
+    return serve("tables", *tools)
+
+
+def _query_tool(estate: Estate, allow_rows: bool) -> Tool | None:
+    engine = next((source for source in estate.sources if source.sql_dialect), None)
+    if engine is None or (dialect := engine.sql_dialect) is None:
+        return None
+
+    async def query(sql: str) -> Result[Row]:
+        from policies.sql import check_aggregate_only, check_sql
+
+        verdict = check_sql(sql, dialect)
+        if not verdict.denied and not allow_rows:
+            verdict = check_aggregate_only(sql, dialect)
+        if verdict.denied:
+            return Result(denied=Refusal(request=sql[:2000], rule=verdict.rule, reason=verdict.reason))
+        found = await estate.ask(lambda source: source.query(sql, MAX_ROWS + 1) if source is engine else ())
+        cut = [f"Only the first {MAX_ROWS} rows are shown."] if len(found.items) > MAX_ROWS else []
+        return reply(found, [_shortened(row) for row in found.items[:MAX_ROWS]], *cut)
+
+    query.__doc__ = f"Runs one read-only {dialect} SELECT." + (
+        "" if allow_rows else " It must return aggregates, not rows; with GROUP BY, add HAVING COUNT(*) >= 5."
+    )
+    return query
+
+
+def _shortened(row: Row) -> Row:
+    values = {name: value if len(value) <= _MAX_VALUE else "[too long to show]" for name, value in row.values.items()}
+    return Row(where=row.where, values=values)
+
+
+def _differences(versions: list[Table]) -> Iterator[SchemaChange]:
+    for old, new in pairwise(version for version in versions if version.columns):
+        before = {name.lower(): kind for name, kind in old.columns.items()}
+        after = {name.lower(): kind for name, kind in new.columns.items()}
+        changes = {name: f"lost column {name}" for name in before if name not in after}
+        changes |= {name: f"gained column {name}" for name in after if name not in before}
+        # Two systems spell the same type differently.
+        for name in sorted(before.keys() & after.keys()) if old.system == new.system else ():
+            if before[name] != after[name]:
+                changes[name] = f"changed {name} from {before[name]} to {after[name]}"
+        if changes:
+            change = f"{new.name} {', '.join(changes.values())}"
+            yield SchemaChange(
+                where=new.where, table=new.name, columns=tuple(changes), change=change, time=new.modified
+            )

@@ -1,0 +1,1 @@
+"""Where evidence comes from. A source overrides the methods of `base.Source` that it can answer."""

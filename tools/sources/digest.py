@@ -1,0 +1,110 @@
+"""Boils a log of any length down to the lines that can explain it, in flat memory."""
+
+import heapq
+import re
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from tools.records import LogLine
+from tools.sources.parsers.times import time_in
+
+MAX_LINE = 2000
+_KEEP_FIRST, _KEEP_LAST, _TAIL = 50, 350, 120
+
+_ERROR = re.compile(r"error|exception|fatal|fail|kill|denied|exceed|abort|traceback|oom|not found|timed out")
+_NOTICE = re.compile(r"warn|lost|exit|unable|cannot|invalid|expired|hot key|succe|finish|complete|commit|done|wrote")
+_FRAME = re.compile(r'\s+(?:at \S+\(|\.\.\. \d+ more|File ".*", line \d|[\^~]+$)')
+_VARYING = re.compile(r"[0-9a-f]*\d[0-9a-f]*")
+_STATUS = re.compile(r"(?:code|status|error|signal)[ :=]{1,3}-?\d{1,3}\b")
+
+
+@dataclass(slots=True)
+class Line:
+    """A `LogLine` that is cheap to make by the million."""
+
+    where: str
+    text: str
+    order: tuple[float, int]
+    time: datetime | None = None
+    before: str = ""
+    component: str | None = None
+    repeats: int = 1
+
+    def record(self, focus: re.Pattern[str] = _ERROR) -> LogLine:
+        return LogLine(
+            where=self.where,
+            line=_cut(self.text, focus),
+            time=self.time or time_in(self.text),
+            before=self.before[:MAX_LINE],
+            component=self.component,
+            repeats=self.repeats,
+        )
+
+
+def _cut(text: str, focus: re.Pattern[str]) -> str:
+    if len(text) <= MAX_LINE:
+        return text
+    found = focus.search(text.lower())
+    start = max(0, found.start() - MAX_LINE // 4) if found else 0
+    # Only whole words are kept: half a secret would no longer be recognised and masked.
+    piece = text[start : start + MAX_LINE]
+    return (piece.partition(" ")[2] if start else piece).rpartition(" ")[0] or "[a line too long to show]"
+
+
+def is_frame(text: str) -> bool:
+    return text[:1].isspace() and _FRAME.match(text) is not None
+
+
+def is_error(text: str) -> bool:
+    return _ERROR.search(text.lower()) is not None
+
+
+@dataclass
+class Patterns:
+    """The latest line of each shape, with a count. Past a bound, the middle of the log gives way to its ends."""
+
+    lines: dict[str, Line] = field(default_factory=dict)
+
+    def add(self, line: Line) -> None:
+        lowered = line.text[:MAX_LINE].lower()
+        # Numbers vary between repeats, but exit codes and statuses tell two failures apart.
+        shape = f"{line.component} {_VARYING.sub('#', lowered)} {_STATUS.findall(lowered)}"
+        if seen := self.lines.get(shape):
+            repeats = seen.repeats + 1
+            line = max(seen, line, key=_order)
+            line.repeats = repeats
+        self.lines[shape] = line
+        if len(self.lines) > 2 * (_KEEP_FIRST + _KEEP_LAST):
+            ordered = sorted(self.lines.items(), key=lambda item: item[1].order)
+            self.lines = dict(ordered[:_KEEP_FIRST] + ordered[-_KEEP_LAST:])
+
+
+def _order(line: Line) -> tuple[float, int]:
+    return line.order
+
+
+class Digest:
+    """Lines may arrive in any order: Cloud Logging exports run newest first."""
+
+    def __init__(self) -> None:
+        self._errors = Patterns()
+        self._notices = Patterns()
+        self._tail: list[Line] = []
+
+    def add(self, line: Line) -> None:
+        lowered = line.text.lower()
+        if _ERROR.search(lowered):
+            self._errors.add(line)
+        elif _NOTICE.search(lowered):
+            self._notices.add(line)
+        else:
+            self._tail.append(line)
+            if len(self._tail) > 4 * _TAIL:
+                self._tail = heapq.nlargest(_TAIL, self._tail, key=_order)
+
+    def lines(self) -> list[LogLine]:
+        tail = Patterns()
+        for line in heapq.nlargest(_TAIL, self._tail, key=_order):
+            tail.add(Line(line.where, line.text, line.order, line.time, line.before, line.component))
+        kept = [*self._errors.lines.values(), *self._notices.lines.values(), *tail.lines.values()]
+        return [line.record() for line in sorted(kept, key=_order)]

@@ -1,0 +1,122 @@
+"""Evidence from files: exports named with `--from`, and a local estate's logs and OpenLineage events."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from threading import Lock
+from typing import TypeVar
+
+from tools.records import Direction, Link, Log, LogLine, Partition, Run, SchemaChange, Table
+from tools.sources.base import Source, SourceError
+from tools.sources.digest import Digest, Line, Patterns
+from tools.sources.exports.files import READ_ERRORS, File, LimitError, find_files
+from tools.sources.exports.index import Index, entry_lines, read_records, text_lines, unreadable
+from tools.sources.parsers.cloud_logging import Entry
+
+__all__ = ["Exports", "File", "LimitError"]
+
+T = TypeVar("T")
+
+
+class Exports(Source):
+    """A snapshot: files are indexed once, at the first question."""
+
+    def __init__(self, roots: Sequence[File]) -> None:
+        self._problems: list[str] = []
+        self._files = find_files(roots, self._problems)
+        self._lock = Lock()
+        self._built: Index | None = None
+
+    @property
+    def _index(self) -> Index:
+        with self._lock:
+            if self._built is None:
+                index = Index()
+                for file in self._files:
+                    try:
+                        index.add_file(file)
+                    except LimitError as error:
+                        index.problems.append(str(error))
+                self._built = index
+            return self._built
+
+    def problems(self) -> Iterable[str]:
+        return [*self._problems, *self._index.problems]
+
+    def newest(self) -> datetime | None:
+        return self._index.newest
+
+    def logs(self) -> Iterable[Log]:
+        return self._index.logs.values()
+
+    def read_log(self, log: str) -> Iterable[LogLine]:
+        if file := self._index.text_files.get(log):
+            digest = Digest()
+            for line in self._text_lines(file):
+                digest.add(line)
+            return digest.lines()
+        return self._index.digests[log].lines() if log in self._index.logs else ()
+
+    def search_logs(self, text: str, log: str | None) -> Iterable[LogLine]:
+        wanted, found = text.lower(), Patterns()
+        for line in self._all_lines(log):
+            if wanted in line.text.lower():
+                found.add(line)
+        focus = re.compile(re.escape(wanted))
+        return [line.record(focus) for line in sorted(found.lines.values(), key=lambda line: line.order)]
+
+    def _all_lines(self, log: str | None) -> Iterator[Line]:
+        for label, file in self._index.text_files.items():
+            if log in (None, label):
+                yield from self._text_lines(file)
+        for file in self._index.entry_files if log not in self._index.text_files else ():
+            try:
+                for record in read_records(file, problems=[]):
+                    if isinstance(record, Entry) and log in (None, record.log.id):
+                        yield from entry_lines(record)
+            except (*READ_ERRORS, LimitError) as error:
+                raise SourceError(unreadable(file, error)) from error
+
+    def _text_lines(self, file: File) -> Iterator[Line]:
+        """What precedes a break in the file is still evidence."""
+        try:
+            yield from text_lines(file)
+        except READ_ERRORS as error:
+            self._problems.append(unreadable(file, error))
+
+    def runs(self) -> Iterable[Run]:
+        return self._index.runs.values()
+
+    def tables(self) -> Iterable[Table]:
+        return [versions[-1] for versions in self._index.tables.values()]
+
+    def table_versions(self, table: str) -> Iterable[Table]:
+        versions = _named(self._index.tables, table) or []
+        return sorted(versions, key=lambda version: version.modified.timestamp() if version.modified else 0)
+
+    def partitions(self, table: str) -> Iterable[Partition]:
+        return (_named(self._index.partitions, table) or {}).values()
+
+    def schema_changes(self, table: str) -> Iterable[SchemaChange]:
+        return (_named(self._index.schema_changes, table) or {}).values()
+
+    def links(self, table: str, direction: Direction) -> Iterable[Link]:
+        return _named(self._neighbours[direction], table) or ()
+
+    @cached_property
+    def _neighbours(self) -> dict[Direction, dict[str, list[Link]]]:
+        upstream, downstream = defaultdict(list), defaultdict(list)
+        for link in self._index.links.values():
+            upstream[link.target].append(link)
+            downstream[link.source].append(link)
+        return {"upstream": upstream, "downstream": downstream}
+
+
+def _named(by_table: Mapping[str, T], table: str) -> T | None:
+    """By full name, or by a shorter name that only one table ends in."""
+    if table in by_table:
+        return by_table[table]
+    matches = [name for name in by_table if name.endswith(f".{table}") or table.endswith(f".{name}")]
+    return by_table[matches[0]] if len(matches) == 1 else None

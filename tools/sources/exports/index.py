@@ -1,0 +1,210 @@
+"""Recognises exported files by their content, and indexes what they hold."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+from tools.names import slug
+from tools.records import Fact, Link, Log, Partition, Run, SchemaChange, Table
+from tools.sources.digest import Digest, Line, is_frame
+from tools.sources.exports.documents import JsonObjects, YamlObjects, json_start, yaml_start
+from tools.sources.exports.files import READ_ERRORS, File
+from tools.sources.parsers import airflow, bigquery, cloud_logging, dataproc, lineage, text
+from tools.sources.parsers.cloud_logging import Entry
+from tools.sources.parsers.times import time_in
+
+Parser = Callable[[dict[str, Any], str], Iterable[Fact | Entry]]
+
+# Each kind of object is known by keys that it always has.
+_PARSERS: list[tuple[set[str], Parser]] = [
+    ({"logName"}, cloud_logging.entry),
+    ({"textPayload"}, cloud_logging.entry),
+    ({"jsonPayload"}, cloud_logging.entry),
+    ({"protoPayload"}, cloud_logging.entry),
+    ({"name", "state", "createTime"}, dataproc.batch),
+    ({"reference", "status", "placement"}, dataproc.cluster_job),
+    ({"jobReference"}, bigquery.job),
+    ({"tableReference"}, bigquery.table),
+    ({"table_name", "partition_id", "total_rows"}, bigquery.partition),
+    ({"dag_id", "dag_run_id", "task_id", "state"}, airflow.task_instance),
+    ({"source", "target"}, lineage.link),
+    ({"eventTime", "run", "job"}, lineage.run_event),
+]
+# What a parser raises on an object that has the right keys and the wrong insides.
+_MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError, OSError)
+_IDENTIFIER = re.compile(r"[A-Za-z0-9][\w-]{7,}")
+_AIRFLOW_NAME = re.compile(r"""\b(dag_id|task_id)["']?(?:=|: ?)["']?([\w.-]+)""")
+_HEAD_LINES = 40
+
+
+def _parser(item: Mapping[str, Any]) -> Parser | None:
+    return next((parser for keys, parser in _PARSERS if keys <= item.keys()), None)
+
+
+class Index:
+    def __init__(self) -> None:
+        self.problems: list[str] = []
+        self.newest: datetime | None = None
+        self.logs: dict[str, Log] = {}
+        self.text_files: dict[str, File] = {}
+        self.entry_files: list[File] = []
+        self.digests: dict[str, Digest] = defaultdict(Digest)
+        self.runs: dict[str, Run] = {}
+        self.tables: dict[str, list[Table]] = defaultdict(list)
+        self.partitions: dict[str, dict[str, Partition]] = defaultdict(dict)
+        self.schema_changes: dict[str, dict[str, SchemaChange]] = defaultdict(dict)
+        self.links: dict[tuple[str, str], Link] = {}
+
+    def add_file(self, file: File) -> None:
+        try:
+            head = file.head()
+            if not head.strip():
+                self.problems.append(f"Skipped {file.label}: it is empty.")
+            elif "\0" in head[:512]:
+                self.problems.append(f"Skipped {file.label}: it is binary.")
+            elif _holds_records(file, head):
+                for record in read_records(file, self.problems):
+                    self._add(record, file)
+            else:
+                self._add_text_log(file, head)
+        except READ_ERRORS as error:
+            self.problems.append(unreadable(file, error))
+
+    def _add_text_log(self, file: File, head: str) -> None:
+        """Only the head is read now; most logs in a folder are never asked for."""
+        lines = head.split("\n", _HEAD_LINES)[:_HEAD_LINES]
+        times = (time_in(line) for raw in lines for line in text.plain_lines(raw))
+        opening = "\n".join([file.label, *(line[:1000] for line in lines)])
+        names = {key: slug(value) for key, value in reversed(_AIRFLOW_NAME.findall(opening))}
+        self.text_files[file.label] = file
+        self.logs[file.label] = log = Log(
+            where=file.label,
+            id=file.label,
+            job=names.get("task_id"),
+            pipeline=names.get("dag_id"),
+            started=next(filter(None, times), None),
+            mentions=tuple(islice(dict.fromkeys(filter(_looks_like_id, _IDENTIFIER.findall(opening))), 12)),
+        )
+        self._saw(log.started)
+
+    def _add(self, record: Fact | Entry, file: File) -> None:
+        match record:
+            case Entry(log=log):
+                known = self.logs.get(log.id)
+                if not known or (log.started and (not known.started or log.started < known.started)):
+                    self.logs[log.id] = log
+                if self.entry_files[-1:] != [file]:
+                    self.entry_files.append(file)
+                for line in entry_lines(record):
+                    self.digests[log.id].add(line)
+                self._saw(record.time)
+            case Run():
+                known_run = self.runs.get(record.id)
+                self.runs[record.id] = run = _merge(known_run, record) if known_run else record
+                self._saw(run.ended or run.started)
+                for pair in ((source, target) for source in run.inputs for target in run.outputs if source != target):
+                    self.links.setdefault(pair, Link(where=run.where, source=pair[0], target=pair[1]))
+            case Table():
+                self.tables[record.name].append(record)
+                self._saw(record.modified)
+            case Partition():
+                known_partition = self.partitions[record.table].get(record.id, record)
+                self.partitions[record.table][record.id] = max(record, known_partition, key=lambda p: _at(p.modified))
+                self._saw(record.modified)
+            case SchemaChange():
+                self.schema_changes[record.table][record.change] = record
+            case Link():
+                self.links[record.source, record.target] = record
+
+    def _saw(self, time: datetime | None) -> None:
+        if _at(time) > _at(self.newest):
+            self.newest = time
+
+
+def _at(time: datetime | None) -> float:
+    return time.timestamp() if time else 0
+
+
+def _looks_like_id(word: str) -> bool:
+    return any(map(str.isdigit, word)) and not re.fullmatch(r"[\dT_-]+", word)
+
+
+def _merge(first: Run, second: Run) -> Run:
+    """Two accounts of one run: the later decides its state, and the other fills in the blanks."""
+    older, newer = sorted((first, second), key=lambda run: (round(_at(run.ended)), len(run.error)))
+    blanks = {name: value for name, value in older if value and not getattr(newer, name) and name != "error"}
+    return newer.model_copy(update=blanks)
+
+
+def unreadable(file: File, error: Exception) -> str:
+    if isinstance(error, EOFError):
+        return f"{file.label} is cut short."
+    return f"Could not read {file.label}: {getattr(error, 'strerror', None) or error}."
+
+
+def _objects(file: File, head: str) -> JsonObjects | YamlObjects | None:
+    if (start := yaml_start(head)) is not None:
+        return YamlObjects(file, head.count("\n", 0, start))
+    if (start := json_start(head)) is not None:
+        return JsonObjects(file, start)
+    return None
+
+
+def _holds_records(file: File, head: str) -> bool:
+    """Logs hold JSON and YAML too, so a file is an export only if it opens as one."""
+    objects = _objects(file, head)
+    if objects is None:
+        return False
+    _, first = next(iter(objects), (0, {}))
+    if _parser(first):
+        return True
+    is_log_line = text.is_log_object(first) and head.lstrip().partition("\n")[0].rstrip().endswith("}")
+    return head.lstrip().startswith(("{", "[")) and json_start(head) == 0 and not is_log_line
+
+
+def read_records(file: File, problems: list[str]) -> Iterator[Fact | Entry]:
+    objects = _objects(file, file.head())
+    unknown, first_unknown = 0, 0
+    for number, item in objects or ():
+        where = f"{file.label}:{number}"
+        try:
+            records = list((_parser(item) or _log_object)(item, where))
+        except _MALFORMED:
+            unknown, first_unknown = unknown + 1, first_unknown or number
+        else:
+            yield from records
+    problems.extend(objects.problems if objects else ())
+    if unknown:
+        problems.append(
+            f"Did not understand {unknown} object(s) in {file.label}, the first at line {first_unknown}: "
+            "not a log entry, run, table or lineage link."
+        )
+
+
+def _log_object(item: dict[str, Any], where: str) -> Iterator[Entry]:
+    if not text.is_log_object(item):
+        raise ValueError(where)
+    message, label = text.log_object_text(item), where.rpartition(":")[0]
+    time = time_in(message)
+    yield Entry(Log(where=where, id=label, started=time), where, message, time)
+
+
+def entry_lines(entry: Entry) -> Iterator[Line]:
+    before = ""
+    for number, line in enumerate(text.plain_lines(entry.message)):
+        if not is_frame(line):
+            yield Line(entry.where, line, (_at(entry.time), number), entry.time, before, entry.component)
+            before = line
+
+
+def text_lines(file: File) -> Iterator[Line]:
+    before, count = "", 0
+    for number, raw in enumerate(file.lines(), 1):
+        for line in text.plain_lines(raw):
+            if not is_frame(line):
+                count += 1
+                yield Line(f"{file.label}:{number}", line, (0, count), before=before)
+                before = line

@@ -1,0 +1,115 @@
+"""Dataproc Serverless batches and cluster jobs."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
+from typing import Any
+
+from tools.names import slug, stem
+from tools.records import Run, RunState, System
+from tools.sources.parsers.times import day_of_parameters, only_day, timestamp
+
+_STATES: dict[str, RunState] = {
+    "SUCCEEDED": "succeeded",
+    "DONE": "succeeded",
+    "FAILED": "failed",
+    "ERROR": "failed",
+    "CANCELLED": "cancelled",
+}
+_TABLE = re.compile(r"(?:[a-z][a-z0-9-]{4,29}[.:])?[A-Za-z_]\w*\.[A-Za-z_]\w*")
+_WRITES = re.compile(r"(?:^|[-_])(?:out|output|target|dest|destination|dst|sink|to|write)(?:$|[-_])")
+_NAMES_A_TABLE = re.compile(r"table|(?:^|[-_])(?:in|input|source|src|from)(?:$|[-_])")
+
+
+def properties(described: Mapping[str, str]) -> dict[str, str]:
+    """Properties as they are submitted: the server adds a prefix to each key, and keys of its own."""
+    kept = {key: value for key, value in described.items() if not key.startswith("dataproc:internal")}
+    plain = {key.partition(":")[2] or key: str(value) for key, value in kept.items()}
+    if re.fullmatch(r"projects/[^/]+/locations/[^/]+/batches/.+", plain.get("spark.app.name", "")):
+        del plain["spark.app.name"]
+    return plain
+
+
+def batch(item: dict[str, Any], where: str) -> Iterator[Run]:
+    _, project, _, _, _, batch_id = item["name"].split("/")
+    state = _STATES.get(item["state"], "running")
+    runtime = item.get("runtimeConfig", {})
+    settings = properties(runtime.get("properties", {}))
+    execution = item.get("environmentConfig", {}).get("executionConfig", {})
+    settings |= {name: execution[name] for name in ("serviceAccount", "ttl") if name in execution}
+    if version := runtime.get("version"):
+        settings["version"] = ".".join(str(version).split(".")[:2])
+    yield _run(item, "dataproc_batch", batch_id, project, state, where).model_copy(
+        update={
+            "started": timestamp(item.get("createTime")),
+            "ended": None if state == "running" else timestamp(item.get("stateTime")),
+            "error": item.get("stateMessage", ""),
+            "settings": settings,
+        }
+    )
+
+
+def cluster_job(item: dict[str, Any], where: str) -> Iterator[Run]:
+    reference, status = item["reference"], item["status"]
+    state = _STATES.get(status["state"], "running")
+    first = (item.get("statusHistory") or [status])[0]
+    yield _run(item, "dataproc_job", reference["jobId"], reference.get("projectId", ""), state, where).model_copy(
+        update={
+            "started": timestamp(first.get("stateStartTime")),
+            "ended": None if state == "running" else timestamp(status.get("stateStartTime")),
+            "error": status.get("details", ""),
+            "settings": properties(_workload(item).get("properties", {})),
+        }
+    )
+
+
+def _workload(item: Mapping[str, Any]) -> dict[str, Any]:
+    return next((value for key, value in item.items() if key.endswith(("Batch", "Job"))), {})
+
+
+def _run(item: dict[str, Any], system: System, run_id: str, project: str, state: RunState, where: str) -> Run:
+    workload, labels = _workload(item), item.get("labels", {})
+    main = next((value for key, value in workload.items() if key.startswith(("main", "queryFile"))), "")
+    libraries = [*workload.get("pythonFileUris", []), *workload.get("jarFileUris", [])]
+    options = _options([str(argument) for argument in workload.get("args", [])])
+    tables = [(name, table) for name, value in options for table in _tables(name, value, project)]
+    return Run(
+        where=where,
+        id=run_id,
+        system=system,
+        job=slug(labels.get("airflow-task-id", "")) or stem(run_id) or slug(PurePosixPath(main).stem) or run_id,
+        pipeline=slug(labels.get("airflow-dag-id") or labels.get("pipeline", "")) or None,
+        state=state,
+        partition=day_of_parameters(dict(options)) or only_day(value for name, value in options if not name),
+        inputs=tuple(table for name, table in tables if not _WRITES.search(name)),
+        outputs=tuple(table for name, table in tables if _WRITES.search(name)),
+        code=" ".join([main, *libraries]).strip(),
+        spec=item,
+    )
+
+
+def _options(arguments: list[str]) -> list[tuple[str, str]]:
+    """`--a=1`, `--a 1` and a bare `1`, as names and values."""
+    options, name = [], ""
+    for argument in arguments:
+        if not argument.startswith("-"):
+            options.append((name, argument))
+            name = ""
+        elif "=" in argument:
+            flag, _, value = argument.lstrip("-").partition("=")
+            options.append((flag.lower(), value))
+            name = ""
+        else:
+            name = argument.lstrip("-").lower()
+    return options
+
+
+def _tables(name: str, value: str, project: str) -> Iterator[str]:
+    for candidate in filter(_TABLE.fullmatch, value.split(",")):
+        table = candidate.replace(":", ".")
+        if table.count(".") == 2:
+            # Host and class names also have three parts; a project id has a hyphen or is this one.
+            if "-" in table or table.startswith(f"{project}.") or _WRITES.search(name) or _NAMES_A_TABLE.search(name):
+                yield table
+        elif _WRITES.search(name) or _NAMES_A_TABLE.search(name):
+            yield f"{project}.{table}"

@@ -1,0 +1,69 @@
+"""Data Lineage links and OpenLineage run events."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tools.names import slug
+from tools.records import Link, Run, RunState, Table
+from tools.sources.parsers.times import day_of_parameters, timestamp
+
+_ENDINGS: dict[str, RunState] = {"COMPLETE": "succeeded", "FAIL": "failed", "ABORT": "cancelled"}
+
+
+def link(item: dict[str, Any], where: str) -> Iterator[Link]:
+    yield Link(
+        where=where,
+        source=_asset(item["source"]["fullyQualifiedName"]),
+        target=_asset(item["target"]["fullyQualifiedName"]),
+    )
+
+
+def _asset(qualified: str) -> str:
+    system, _, name = qualified.partition(":")
+    if system == "bigquery":
+        return name.removeprefix("sharded:").replace("`", "")
+    if system == "gcs":
+        bucket, _, path = name[1:].partition("`") if name.startswith("`") else name.partition(".")
+        return f"gs://{bucket}/{path.removeprefix('.').strip('`')}"
+    return qualified
+
+
+def run_event(item: dict[str, Any], where: str) -> Iterator[Run | Table]:
+    """One event says part of what is known of a run; the reader merges the parts by id."""
+    kind, time = item.get("eventType", "OTHER"), timestamp(item["eventTime"])
+    facets = item["run"].get("facets") or {}
+    inputs, outputs = item.get("inputs") or [], item.get("outputs") or []
+    settings = {
+        **facets.get("spark_properties", {}).get("properties", {}),
+        **{each["key"]: each.get("value", "") for each in facets.get("executionParameters", {}).get("parameters", [])},
+    }
+    settings = {name: str(value) for name, value in settings.items()}
+    nominal = timestamp(facets.get("nominalTime", {}).get("nominalStartTime"))
+    job_facets = item["job"].get("facets") or {}
+    yield Run(
+        where=where,
+        id=item["run"]["runId"],
+        system="openlineage",
+        job=slug(item["job"]["name"]),
+        pipeline=slug(facets.get("parent", {}).get("job", {}).get("name", "")) or None,
+        state=_ENDINGS.get(kind, "running"),
+        started=time if kind == "START" else None,
+        ended=time if kind in _ENDINGS else None,
+        error=facets.get("errorMessage", {}).get("message", ""),
+        partition=day_of_parameters(settings) or (nominal.date() if nominal else None),
+        inputs=tuple(map(_dataset, inputs)),
+        outputs=tuple(map(_dataset, outputs)),
+        code=job_facets.get("sql", {}).get("query") or job_facets.get("sourceCodeLocation", {}).get("version", ""),
+        settings=settings,
+    )
+    if kind == "COMPLETE":
+        for output in outputs:
+            fields = (output.get("facets") or {}).get("schema", {}).get("fields", [])
+            columns = {field["name"]: field.get("type") or "" for field in fields}
+            yield Table(where=where, name=_dataset(output), system="openlineage", columns=columns, modified=time)
+
+
+def _dataset(dataset: Mapping[str, Any]) -> str:
+    namespace, name = str(dataset.get("namespace", "")), str(dataset["name"])
+    is_path = namespace.startswith(("gs:", "s3:", "hdfs:", "abfss:", "file"))
+    return f"{namespace.rstrip('/')}/{name.lstrip('/')}" if is_path else name

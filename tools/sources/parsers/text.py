@@ -1,0 +1,44 @@
+"""Log text: colour codes, and the JSON lines that Airflow 3 and PySpark write."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_MESSAGE_KEYS = ("event", "message", "msg")
+
+
+def is_log_object(item: Mapping[str, Any]) -> bool:
+    return any(isinstance(item.get(key), str) for key in _MESSAGE_KEYS)
+
+
+def log_object_text(item: Mapping[str, Any]) -> str:
+    time = item.get("timestamp") or item.get("ts") or item.get("time")
+    level = str(item.get("level") or item.get("severity") or "").upper()
+    message = next(item[key] for key in _MESSAGE_KEYS if isinstance(item.get(key), str))
+    lines = [" ".join(str(part) for part in (time, level, message) if part)]
+    details = item.get("error_detail") or item.get("exception") or item.get("exc_info") or []
+    for detail in details if isinstance(details, list) else [details]:
+        if isinstance(detail, dict):
+            name, text = detail.get("exc_type") or detail.get("class"), detail.get("exc_value") or detail.get("msg")
+            detail = f"{name}: {text}"
+        lines.append(str(detail))
+    return "\n".join(lines)
+
+
+def plain_lines(raw: str) -> list[str]:
+    """What one physical line, or one entry, says."""
+    if raw.startswith('{"'):
+        try:
+            item = json.loads(raw)
+        except (ValueError, RecursionError):
+            item = {}
+        if is_log_object(item):
+            raw = log_object_text(item)
+    if not raw.isascii():
+        # JSON can spell half of a surrogate pair, which is not text.
+        raw = raw.encode(errors="replace").decode()
+    if "\x1b" in raw:
+        raw = _COLOUR.sub("", raw)
+    return [line.rstrip() for line in raw.split("\n") if line.strip()]

@@ -1,0 +1,54 @@
+"""Times and dates as services and logs write them. A time with no zone is taken as UTC."""
+
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import UTC, date, datetime
+
+_IN_LOG = re.compile(
+    r"(?<!\d)(\d{4}|\d\d)[-/](\d\d)[-/](\d\d)(?:T|,? )(\d\d:\d\d:\d\d)(?:[.,](\d+))?(Z|[+-]\d\d:?\d\d)?"
+)
+_DAY = re.compile(r"(?<![\da-zA-Z])(20\d\d)[-/]?(\d\d)[-/]?(\d\d)(?![\da-z])")
+_DAY_NAME = re.compile(r"(?:^|[-_.])(?:date|ds|dt|day|partition)$")
+_YEAR_5138 = 1e11
+
+
+def timestamp(value: object) -> datetime | None:
+    """RFC 3339, BigQuery's `2026-03-17 01:12:36 UTC`, or seconds or milliseconds since 1970."""
+    if value in (None, ""):
+        return None
+    text = str(value).removesuffix(" UTC")
+    if re.fullmatch(r"[\d.]+(?:[eE]\d+)?", text):
+        number = float(text)
+        return datetime.fromtimestamp(number / 1000 if number > _YEAR_5138 else number, UTC)
+    parsed = datetime.fromisoformat(text)
+    return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+
+
+def time_in(line: str) -> datetime | None:
+    """The time at the head of a log line."""
+    if (found := _IN_LOG.search(line, 0, 60)) and found.start() < 20:
+        year, month, day, clock, fraction, zone = found.groups()
+        with suppress(ValueError, OverflowError):
+            return timestamp(
+                f"{year if len(year) == 4 else '20' + year}-{month}-{day}T{clock}.{fraction or 0}{zone or ''}"
+            )
+    return None
+
+
+def days_in(text: str) -> set[date]:
+    days = set()
+    for parts in _DAY.findall(text):
+        with suppress(ValueError):
+            days.add(date(*map(int, parts)))
+    return days
+
+
+def only_day(texts: Iterable[str]) -> date | None:
+    """The one date that the texts mention. Several dates say nothing certain."""
+    days = {day for text in texts for day in days_in(text)}
+    return days.pop() if len(days) == 1 else None
+
+
+def day_of_parameters(parameters: Mapping[str, str]) -> date | None:
+    return only_day(value for name, value in parameters.items() if _DAY_NAME.search(name.lower()))

@@ -1,0 +1,132 @@
+"""A local DuckDB warehouse. It is opened for one question at a time, because an open file blocks every writer."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Lock, Timer
+from typing import Any
+
+import duckdb
+
+from tools.records import Partition, Row, Table
+from tools.sources.base import Source, SourceError
+
+QUERY_SECONDS = 20
+_LOCK_WAIT_SECONDS = 2
+_CONFIG: dict[str, Any] = {
+    # A SELECT can otherwise read any file on this machine, or install an extension that can.
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "memory_limit": "1GB",
+    "temp_directory": "",
+    "lock_configuration": True,
+}
+_LIKELY_PARTITION_COLUMNS = ("partition_date", "ingest_date", "load_date", "dt", "ds", "day", "date")
+
+
+def _quoted(*parts: str) -> str:
+    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+
+
+class Warehouse(Source):
+    sql_dialect = "duckdb"
+
+    def __init__(self, path: Path, partition_columns: Mapping[str, str]) -> None:
+        self._path = path
+        self._partition_columns = partition_columns
+        self._opening = Lock()
+
+    @contextmanager
+    def _connect(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        try:
+            with self._open() as connection:
+                deadline = Timer(QUERY_SECONDS, connection.interrupt)
+                deadline.daemon = True
+                deadline.start()
+                try:
+                    yield connection
+                finally:
+                    deadline.cancel()
+        except duckdb.InterruptException as error:
+            raise SourceError(f"A query on {self._path.name} was stopped after {QUERY_SECONDS} s.") from error
+        except duckdb.ConversionException as error:
+            # Its message quotes the value, which would be a way to read rows.
+            raise SourceError(f"A value in {self._path.name} could not be converted; use TRY_CAST.") from error
+        except duckdb.Error as error:
+            raise SourceError(f"Could not read {self._path.name}: {str(error).splitlines()[0]}") from error
+
+    def _open(self) -> duckdb.DuckDBPyConnection:
+        give_up = time.monotonic() + _LOCK_WAIT_SECONDS
+        while True:
+            try:
+                with self._opening:
+                    return duckdb.connect(self._path, read_only=True, config=_CONFIG)
+            except duckdb.IOException as error:
+                if "lock" not in str(error):
+                    raise
+                if time.monotonic() > give_up:
+                    raise SourceError(f"Could not read {self._path.name}: another process is writing it.") from error
+                time.sleep(0.1)
+
+    def _catalogue(self, connection: duckdb.DuckDBPyConnection) -> dict[tuple[str, ...], dict[str, str]]:
+        tables: dict[tuple[str, ...], dict[str, str]] = {}
+        for *parts, column, kind in connection.execute(
+            "SELECT database_name, schema_name, table_name, column_name, data_type FROM duckdb_columns()"
+            " WHERE NOT internal AND database_name = current_database() ORDER BY 1, 2, 3, column_index"
+        ).fetchall():
+            tables.setdefault(tuple(parts), {})[column] = kind
+        return tables
+
+    def _find(self, connection: duckdb.DuckDBPyConnection, table: str) -> list[tuple[tuple[str, ...], dict[str, str]]]:
+        matches = [
+            (parts, columns)
+            for parts, columns in self._catalogue(connection).items()
+            if f".{'.'.join(parts)}".lower().endswith(f".{table.lower()}")
+        ]
+        return matches if len(matches) == 1 else []
+
+    def tables(self) -> Iterable[Table]:
+        with self._connect() as connection:
+            names = [".".join(parts) for parts in self._catalogue(connection)]
+        return [Table(where=self._path.name, name=name, system="duckdb") for name in names]
+
+    def table_versions(self, table: str) -> Iterator[Table]:
+        with self._connect() as connection:
+            for parts, columns in self._find(connection, table):
+                [(rows,)] = connection.execute(f"SELECT count(*) FROM {_quoted(*parts)}").fetchall()
+                yield Table(where=self._path.name, name=".".join(parts), system="duckdb", columns=columns, rows=rows)
+
+    def partitions(self, table: str) -> Iterator[Partition]:
+        """DuckDB has no partitions: these are the rows for each day of the table's date column."""
+        with self._connect() as connection:
+            for parts, columns in self._find(connection, table):
+                if column := self._partition_column(parts, columns):
+                    days = connection.execute(
+                        f"SELECT strftime(CAST({_quoted(column)} AS DATE), '%Y%m%d') AS id, count(*)"
+                        f" FROM {_quoted(*parts)} GROUP BY 1 HAVING regexp_full_match(id, '[1-9][0-9]{{7}}')"
+                    ).fetchall()
+                    for day, rows in days:
+                        yield Partition(where=self._path.name, table=".".join(parts), id=day, rows=rows)
+
+    def _partition_column(self, parts: tuple[str, ...], columns: Mapping[str, str]) -> str | None:
+        for name in (".".join(parts), ".".join(parts[1:])):
+            if name in self._partition_columns:
+                return self._partition_columns[name]
+        # Any other date, such as a customer's birthday, would make a healthy table look stale.
+        dates = {name.lower(): name for name, kind in columns.items() if kind == "DATE"}
+        return next((dates[name] for name in _LIKELY_PARTITION_COLUMNS if name in dates), None)
+
+    def query(self, sql: str, max_rows: int) -> Iterable[Row]:
+        with self._connect() as connection:
+            if [statement.type for statement in connection.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
+                raise SourceError("DuckDB does not read this as one SELECT, so it was not run.")
+            relation = connection.sql(sql)
+            names = relation.columns
+            rows = relation.limit(max_rows).project("CAST(COLUMNS(*) AS VARCHAR)").fetchall()
+        return [
+            Row(where=self._path.name, values={n: "NULL" if v is None else v for n, v in zip(names, row, strict=True)})
+            for row in rows
+        ]
