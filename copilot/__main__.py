@@ -1,3 +1,4 @@
+import atexit
 import gc
 import os
 import sys
@@ -6,8 +7,9 @@ import sys
 def main() -> None:
     # `tools` and `policies` are common names: with PYTHONPATH=. a stranger's could load in place of ours.
     sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.abspath(__file__))))  # noqa: PTH100, PTH120
-    # Imports make many objects and no garbage; collecting less often takes a fifth off start-up.
-    gc.set_threshold(200_000)
+    # Imports make many objects and no garbage; collecting less often speeds both start and exit.
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
     from copilot.cli import cli
 
     cli(prog_name="sre-copilot")

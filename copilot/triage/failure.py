@@ -130,7 +130,16 @@ def _summary(run: Run, hit: Hit | None, beginning: Beginning | None) -> str:
 def _why(hit: Hit | None, readings: Sequence[Reading]) -> list[Evidence]:
     if hit:
         times = f" ({hit.line.repeats} times)" if hit.line.repeats > 1 else ""
-        return [cite(hit.line, f"It {WORDING[hit.signature.cause].happened}{times}", hit.match.start())]
+        # A second, different line for the same cause often holds the detail: which test, which column, how many.
+        agreeing = (
+            each for reading in readings for each in reading.hits if each.signature.cause == hit.signature.cause
+        )
+        distinct = [each for each in agreeing if hit.line.line[-60:] not in each.line.line and each.weight > 1]
+        second = max(distinct, key=lambda each: (each.weight, -each.position), default=None)
+        return [
+            cite(hit.line, f"It {WORDING[hit.signature.cause].happened}{times}", hit.match.start()),
+            *([cite(second.line, "Another line agrees", second.match.start())] if second else []),
+        ]
     errors = [reading.unexplained for reading in readings] + [reading.last_error for reading in readings]
     return [cite(line, "Its last error") for line in filter(None, errors)][:1]
 

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Sequence
-from datetime import date
+from dataclasses import dataclass
+from datetime import date, datetime
 
 from copilot.report import Diagnosis, Evidence, Origin
 from copilot.toolbox import Toolbox
@@ -34,7 +35,7 @@ async def check_health(
     if len(around) > _MAX_TABLES:
         gaps.append(f"Only {_MAX_TABLES} of {len(around)} tables were checked; name a pipeline to narrow them.")
 
-    check = _Checkup(newest, states, lineage, survey, gaps, exact)
+    check = _Checkup(newest, states, lineage, survey, toolbox, gaps, None if exact else survey.now)
     for state in states:
         if day := check.missing_day(state):
             source = next(
@@ -43,24 +44,32 @@ async def check_health(
             failures = [history.innermost(run) for run in source.writers if run.broke and run.partition in (day, None)]
             if failure := next((run for run in failures if not history.no_rerun(run)), None):
                 return await explain_failure(failure, survey, toolbox)
-            return check.finding(check.late(source, day))
-    return check.finding(check.odd_volume() or check.unsettled() or await check.healthy(toolbox))
+            return check.finding(await check.late(source, day))
+    return check.finding(await check.odd_volume() or check.unsettled() or await check.healthy())
 
 
+@dataclass(frozen=True)
 class _Checkup:
-    def __init__(
-        self, runs: list[Run], states: list[TableState], lineage: Lineage, survey: Survey, gaps: list[str], exact: bool
-    ) -> None:
-        self._runs, self._states, self._lineage, self._survey = runs, states, lineage, survey
-        self._gaps, self._now = gaps, None if exact else survey.now
+    runs: list[Run]
+    states: list[TableState]
+    lineage: Lineage
+    survey: Survey
+    toolbox: Toolbox
+    gaps: list[str]
+    now: datetime | None
+
+    async def _impact(self, table: str) -> list[str]:
+        """A table that nothing feeds cannot be rebuilt, so it is no part of the impact."""
+        affected = (await trace(self.toolbox, downstream_of=[table])).impact([table])
+        return [each for each in affected if each != table or self.lineage.parents(table)]
 
     def finding(self, diagnosis: Diagnosis) -> Finding:
-        run = self._runs[0].id if self._runs else None
-        completed = diagnosis.model_copy(update={"gaps": self._gaps, "run": diagnosis.run or run})
-        return Finding(completed, lineage=frozenset(state.name for state in self._states))
+        run = self.runs[0].id if self.runs else None
+        completed = diagnosis.model_copy(update={"gaps": self.gaps, "run": diagnosis.run or run})
+        return Finding(completed, lineage=frozenset(state.name for state in self.states))
 
     def _day_written(self, state: TableState) -> date | None:
-        done = (run for run in self._runs if state.name in run.outputs and run.state == "succeeded")
+        done = (run for run in self.runs if state.name in run.outputs and run.state == "succeeded")
         return max(filter(None, map(state.day_written_by, done)), default=None)
 
     def missing_day(self, state: TableState) -> date | None:
@@ -68,11 +77,11 @@ class _Checkup:
             return day
         if any(run.state == "running" for run in state.writers[:1]):
             return None
-        return state.overdue_day(self._now) if self._now else None
+        return state.overdue_day(self.now) if self.now else None
 
-    def late(self, source: TableState, day: date) -> Diagnosis:
-        affected = self._lineage.impact([source.name])
-        behind = [state for state in self._states if state.name in affected[1:] and state.lacks(day)]
+    async def late(self, source: TableState, day: date) -> Diagnosis:
+        affected = await self._impact(source.name)
+        behind = [state for state in self.states if state.name in affected and state is not source and state.lacks(day)]
         ran_anyway = [
             run for state in behind for run in state.writers[:1] if run.state == "succeeded" and run.partition == day
         ]
@@ -82,7 +91,7 @@ class _Checkup:
             *(state.absence(day) for state in behind[:3]),
         ]
         lack = f"{short(source.name)} has no rows for {day}"
-        if self._lineage.parents(source.name):
+        if self.lineage.parents(source.name):
             writer = next(iter(source.writers), None)
             ran = writer and writer.partition == day and writer.state == "succeeded"
             why = "its job succeeded but wrote nothing" if ran else "its job has not run since"
@@ -105,19 +114,19 @@ class _Checkup:
             origin=Origin(asset=source.name, change="late_data"),
             run=ran_anyway[0].id if ran_anyway else None,
             evidence=evidence,
-            impact=affected[1:],
+            impact=affected,
             advice=[WORDING["stale_upstream"].advice],
         )
 
     def _volumes(self) -> dict[str, Volume]:
-        days = {state.name: self._day_written(state) or max(state.rows, default=None) for state in self._states}
-        volumes = {state.name: state.volume(day) for state in self._states if (day := days[state.name])}
+        days = {state.name: self._day_written(state) or max(state.rows, default=None) for state in self.states}
+        volumes = {state.name: state.volume(day) for state in self.states if (day := days[state.name])}
         return {name: volume for name, volume in volumes.items() if volume}
 
-    def odd_volume(self) -> Diagnosis | None:
+    async def odd_volume(self) -> Diagnosis | None:
         volumes = self._volumes()
-        for state in self._states:
-            volume, parents = volumes.get(state.name), self._lineage.parents(state.name)
+        for state in self.states:
+            volume, parents = volumes.get(state.name), self.lineage.parents(state.name)
             if not volume or not volume.change or any(volumes[each].change for each in parents if each in volumes):
                 continue
             day = volume.partition.day
@@ -132,15 +141,15 @@ class _Checkup:
                 cause="duplicate_keys" if loads else "missing_input" if is_explained else None,
                 origin=Origin(asset=state.name, change=volume.change),
                 evidence=[volume.evidence(), *(cite(run, "A load of that day") for run in loads[:3])],
-                impact=self._lineage.impact([state.name])[0 if parents else 1 :],
+                impact=await self._impact(state.name),
                 advice=[f"Check what was written to {short(state.name)} for {day}, then rebuild the affected tables."],
             )
         return None
 
     def unsettled(self) -> Diagnosis | None:
         """Health needs evidence of success, and these have none."""
-        history, now = self._survey.history, self._now
-        waiting = [run for run in self._runs if run.state in ("running", "blocked")]
+        history, now = self.survey.history, self.now
+        waiting = [run for run in self.runs if run.state in ("running", "blocked")]
         waiting = [run for run in waiting if not any(later.state == "succeeded" for later in history.since(run))]
         if waiting:
             state = "has not finished" if waiting[0].state == "running" else "was blocked by a task upstream"
@@ -148,11 +157,11 @@ class _Checkup:
             return Diagnosis(
                 status="inconclusive", summary=f"{waiting[0].job} {state}.", run=waiting[0].id, evidence=evidence
             )
-        if self._runs and now and all(history.is_overdue(run, now) for run in self._runs):
-            summary = f"Nothing has failed, but nothing has run since {moment(start(self._runs[0]))}, which is unusual."
-            return Diagnosis(status="inconclusive", summary=summary, evidence=[cite(self._runs[0], "The latest run")])
-        if not any(run.state == "succeeded" for run in self._runs):
-            lines = filter(None, (reading.last_error for reading in self._survey.loose))
+        if self.runs and now and all(history.is_overdue(run, now) for run in self.runs):
+            summary = f"Nothing has failed, but nothing has run since {moment(start(self.runs[0]))}, which is unusual."
+            return Diagnosis(status="inconclusive", summary=summary, evidence=[cite(self.runs[0], "The latest run")])
+        if not any(run.state == "succeeded" for run in self.runs):
+            lines = filter(None, (reading.last_error for reading in self.survey.loose))
             return Diagnosis(
                 status="inconclusive",
                 summary="Nothing here says how a run ended, and no known failure was recognised.",
@@ -161,15 +170,16 @@ class _Checkup:
             )
         return None
 
-    async def healthy(self, toolbox: Toolbox) -> Diagnosis:
-        history = self._survey.history
-        done = list({run.job: run for run in reversed(self._runs) if run.state == "succeeded"}.values())[::-1]
+    async def healthy(self) -> Diagnosis:
+        history = self.survey.history
+        done = list({run.job: run for run in reversed(self.runs) if run.state == "succeeded"}.values())[::-1]
         evidence: list[Evidence] = []
         for run in done[:4]:
             if run.system != "log":
                 evidence.append(cite(run, f"{run.job} succeeded"))
-            elif outcome := (await read(toolbox, self._survey.logs[run.id][0])).outcome:
-                evidence.append(cite(outcome[1], f"{run.job} succeeded"))
+            else:
+                reading = await read(self.toolbox, self.survey.logs[run.id][0])
+                evidence += [cite(line, f"{run.job} succeeded") for line in reading.signs_of_success]
         volumes = self._volumes()
         evidence += [
             cite(each.partition, f"{short(name)} holds {each.partition.day}") for name, each in volumes.items()
@@ -184,7 +194,7 @@ class _Checkup:
         subject = (
             f"The latest run of {done[0].job} succeeded"
             if len(done) == 1
-            else f"The latest runs of all {len(done)} jobs succeeded"
+            else f"The latest runs of {len(done)} jobs succeeded"
         )
         return Diagnosis(
             status="healthy",

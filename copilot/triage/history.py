@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from tools.records import Run
 
-_NEVER = datetime.min.replace(tzinfo=UTC) + timedelta(days=1)
+_NEVER = datetime.fromtimestamp(0, UTC)
 _CLOCK_SKEW = timedelta(seconds=5)
 _INNERMOST_FIRST = ("dataproc_batch", "dataproc_job", "bigquery", "openlineage", "airflow", "log")
 

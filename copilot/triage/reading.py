@@ -108,6 +108,10 @@ class Reading:
         return any(re.search(r"\b(?:ERROR|FATAL|CRITICAL)\b", line.line) for line in working)
 
     @property
+    def signs_of_success(self) -> list[LogLine]:
+        return [self.lines[at] for at, means in self._marks.items() if means in ("succeeded", "progress")][-2:]
+
+    @property
     def unexplained(self) -> LogLine | None:
         """An exception in the fatal failure that nothing recognises."""
         known = {hit.position for hit in self.hits} | self._marks.keys()

@@ -18,7 +18,8 @@ from tools.servers.serving import MAX_ITEMS
 from tools.sources.parsers.times import days_in
 
 _MAX_LOOSE_LOGS = 24
-_SLACK = timedelta(minutes=10)
+# A log that starts well before a run, or after it, is another attempt's.
+_EARLY, _LATE = timedelta(minutes=2), timedelta(seconds=5)
 _NOT_A_NAME = re.compile(
     r"\d.*|[0-9a-f]*\d[0-9a-f]{4,}|logs?|txt|jsonl?|gz|out|err|std\w+|attempt|driver\w*|executors?|output"
 )
@@ -97,7 +98,7 @@ def _assign(logs: Sequence[Log], runs: Sequence[Run]) -> tuple[dict[str, list[Lo
 
 def _during(log: Log, run: Run) -> bool:
     if log.started:
-        return start(run) - _SLACK <= log.started and (not run.ended or log.started <= run.ended + _SLACK)
+        return start(run) - _EARLY <= log.started and (not run.ended or log.started <= run.ended + _LATE)
     days = days_in(log.id)
     return not days or bool(days & {run.partition, start(run).date()})
 
@@ -106,13 +107,7 @@ def _nearest(log: Log, runs: Sequence[Run]) -> Run | None:
     fitting = [run for run in runs if _during(log, run) and len({log.pipeline, run.pipeline} - {None}) < 2]
     if not (began := log.started):
         return max(fitting, key=start, default=None)
-    nearest = min(fitting, key=lambda run: abs(start(run) - began), default=None)
-    # A log from before a task's latest try, or after its end, is another attempt's.
-    return (
-        nearest
-        if (nearest and began <= end(nearest) + timedelta(seconds=5)) or (nearest and not nearest.ended)
-        else None
-    )
+    return min(fitting, key=lambda run: abs(start(run) - began), default=None)
 
 
 def _only_failure(log: Log, runs: Sequence[Run], logs: Sequence[Log]) -> Run | None:

@@ -4,6 +4,7 @@ import heapq
 import re
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import pairwise
 
 from tools.records import LogLine
 from tools.sources.parsers.times import time_in
@@ -107,4 +108,9 @@ class Digest:
         for line in heapq.nlargest(_TAIL, self._tail, key=_order):
             tail.add(Line(line.where, line.text, line.order, line.time, line.before, line.component))
         kept = [*self._errors.lines.values(), *self._notices.lines.values(), *tail.lines.values()]
-        return [line.record() for line in sorted(kept, key=_order)]
+        kept.sort(key=_order)
+        # Cloud Logging splits a stack trace into one entry a line.
+        for above, line in pairwise(kept):
+            if not line.before and line.component == above.component:
+                line.before = above.text
+        return [line.record() for line in kept]

@@ -33,7 +33,8 @@ class Signature:
 
 @dataclass(frozen=True)
 class Marker:
-    means: Literal["failed", "succeeded", "progress", "stopped"]
+    means: Literal["failed", "succeeded", "progress", "stopped", "wrapper"]
+    """A wrapper is an exception that only carries, or follows from, another failure."""
     pattern: re.Pattern[str]
     example: str
 

@@ -31,7 +31,9 @@ def entry(item: dict[str, Any], where: str) -> Iterator[Entry | Run | SchemaChan
         yield from bigquery.job(job, where)
         return
     message = item.get("textPayload") or _structured_message(payload) or _audit_message(audit)
-    yield Entry(_log(item, where, time), where, message, time, payload.get("component"))
+    is_driver = unquote(item.get("logName", "")).endswith(("dataproc.googleapis.com/output", "dataproc.job.driver"))
+    component = "driver" if is_driver else str(payload.get("component", "")) or None
+    yield Entry(_log(item, where, time), where, message, time, component)
 
 
 def _log(item: Mapping[str, Any], where: str, time: datetime | None) -> Log:

@@ -1,0 +1,70 @@
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from copilot.cli import cli as commands
+
+COMMAND = str(Path(sys.executable).with_name("sre-copilot"))
+AMBIENT = ("GEMINI_", "GOOGLE_", "GCLOUD_", "CLOUDSDK_", "SRE_COPILOT_", "TMUX", "XDG_", "FORCE_COLOR", "NO_COLOR")
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.out, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path_factory, monkeypatch):
+    """No test sees the developer's state, settings or credentials, and none can reach another host."""
+    home = tmp_path_factory.mktemp("home")
+    for name in list(os.environ):
+        if name.startswith(AMBIENT) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("SRE_COPILOT_HOME", str(home / "state"))
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
+    monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", "http://127.0.0.1:9")
+    monkeypatch.chdir(home)
+    return home
+
+
+@pytest.fixture
+def cli():
+    """The command line, in this process."""
+
+    def run(*arguments, cwd=None, env=None, stdin=None):
+        with contextlib.chdir(cwd or Path.cwd()):
+            result = CliRunner().invoke(commands, list(map(str, arguments)), stdin, env, catch_exceptions=False)
+        return Finished(result.exit_code, result.stdout, result.stderr)
+
+    return run
+
+
+@pytest.fixture
+def spawn():
+    """The installed command, as a process of its own."""
+    started = []
+
+    def start(*arguments, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        started.append(subprocess.Popen([COMMAND, *map(str, arguments)], text=True, **pipes | options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
