@@ -10,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from copilot.cli import cli as commands
+from tests.estates import make_estate
 
 COMMAND = str(Path(sys.executable).with_name("sre-copilot"))
 AMBIENT = ("GEMINI_", "GOOGLE_", "GCLOUD_", "CLOUDSDK_", "SRE_COPILOT_", "TMUX", "XDG_", "FORCE_COLOR", "NO_COLOR")
@@ -68,3 +69,15 @@ def spawn():
     for process in started:
         process.kill()
         process.communicate()
+
+
+@pytest.fixture
+def estate(tmp_path, cli):
+    """Builds a small trusted estate. See `make_estate` for what can be varied."""
+
+    def build(*arguments, **options):
+        folder = make_estate(tmp_path / "estate", *arguments, **options)
+        assert cli("trust", cwd=folder).code == 0
+        return folder
+
+    return build

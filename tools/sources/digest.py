@@ -2,14 +2,16 @@
 
 import heapq
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import pairwise
 
+from policies.masking import mask
 from tools.records import LogLine
 from tools.sources.parsers.times import time_in
 
 MAX_LINE = 2000
+_MAX_HELD = 16_000
 _KEEP_FIRST, _KEEP_LAST, _TAIL = 50, 350, 120
 
 _ERROR = re.compile(r"error|exception|fatal|fail|kill|denied|exceed|abort|traceback|oom|not found|timed out")
@@ -36,20 +38,23 @@ class Line:
             where=self.where,
             line=_cut(self.text, focus),
             time=self.time or time_in(self.text),
-            before=self.before[:MAX_LINE],
+            before=_cut(self.before, focus),
             component=self.component,
             repeats=self.repeats,
         )
 
 
-def _cut(text: str, focus: re.Pattern[str]) -> str:
-    if len(text) <= MAX_LINE:
+def _around(text: str, focus: re.Pattern[str], size: int) -> str:
+    if len(text) <= size:
         return text
     found = focus.search(text.lower())
-    start = max(0, found.start() - MAX_LINE // 4) if found else 0
-    # Only whole words are kept: half a secret would no longer be recognised and masked.
-    piece = text[start : start + MAX_LINE]
-    return (piece.partition(" ")[2] if start else piece).rpartition(" ")[0] or "[a line too long to show]"
+    start = max(0, found.start() - size // 4) if found else 0
+    return text[start : start + size]
+
+
+def _cut(text: str, focus: re.Pattern[str]) -> str:
+    """A long line is masked before its last cut: half a secret would no longer be recognised."""
+    return text if len(text) <= MAX_LINE else _around(mask(_around(text, focus, _MAX_HELD)), focus, MAX_LINE)
 
 
 def is_frame(text: str) -> bool:
@@ -93,6 +98,8 @@ class Digest:
         self._tail: list[Line] = []
 
     def add(self, line: Line) -> None:
+        if len(line.text) + len(line.before) > _MAX_HELD:
+            line.text, line.before = _around(line.text, _ERROR, _MAX_HELD), _around(line.before, _ERROR, _MAX_HELD)
         lowered = line.text.lower()
         if _ERROR.search(lowered):
             self._errors.add(line)
@@ -106,7 +113,7 @@ class Digest:
     def lines(self) -> list[LogLine]:
         tail = Patterns()
         for line in heapq.nlargest(_TAIL, self._tail, key=_order):
-            tail.add(Line(line.where, line.text, line.order, line.time, line.before, line.component))
+            tail.add(replace(line))
         kept = [*self._errors.lines.values(), *self._notices.lines.values(), *tail.lines.values()]
         kept.sort(key=_order)
         # Cloud Logging splits a stack trace into one entry a line.

@@ -24,6 +24,13 @@ _CONFIG: dict[str, Any] = {
     "temp_directory": "",
     "lock_configuration": True,
 }
+_QUOTE_NO_VALUES = (
+    duckdb.BinderException,
+    duckdb.CatalogException,
+    duckdb.ParserException,
+    duckdb.IOException,
+    duckdb.PermissionException,
+)
 _LIKELY_PARTITION_COLUMNS = ("partition_date", "ingest_date", "load_date", "dt", "ds", "day", "date")
 
 
@@ -52,11 +59,11 @@ class Warehouse(Source):
                     deadline.cancel()
         except duckdb.InterruptException as error:
             raise SourceError(f"A query on {self._path.name} was stopped after {QUERY_SECONDS} s.") from error
-        except duckdb.ConversionException as error:
-            # Its message quotes the value, which would be a way to read rows.
-            raise SourceError(f"A value in {self._path.name} could not be converted; use TRY_CAST.") from error
-        except duckdb.Error as error:
+        except _QUOTE_NO_VALUES as error:
             raise SourceError(f"Could not read {self._path.name}: {str(error).splitlines()[0]}") from error
+        except duckdb.Error as error:
+            # Its message may quote a value, which would be a way to read rows.
+            raise SourceError(f"A query on {self._path.name} failed with {type(error).__name__}.") from error
 
     def _open(self) -> duckdb.DuckDBPyConnection:
         give_up = time.monotonic() + _LOCK_WAIT_SECONDS

@@ -1,0 +1,44 @@
+import duckdb
+
+
+def test_the_demo_really_breaks_and_is_really_mended(cli, tmp_path):
+    folder = tmp_path / "shop"
+    report = cli("demo", "--dir", folder, "--json").json
+
+    assert (report["cause"], report["origin"]) == (
+        "worker_oom",
+        {"asset": "shop.bronze.orders_raw", "change": "volume_spike"},
+    )
+    assert report["impact"] == ["shop.silver.store_orders", "shop.gold.daily_revenue"]
+    assert report["gaps"] == []
+    assert "OutOfMemoryException" in report["evidence"][0]["quote"]
+    [proposal] = report["proposals"]
+    assert (proposal["state"], proposal["argv"][-1]) == ("pending", "--memory-mb=128")
+
+    approved = cli("approve", report["incident"], "--digest", proposal["digest"], "--json")
+    assert (approved.code, approved.json["proposals"][0]["state"]) == (0, "verified")
+    with duckdb.connect(folder / "shop.duckdb") as shop:
+        totals = "SELECT ingest_date, sum(cents) FROM {} GROUP BY 1 ORDER BY 1"
+        assert (
+            shop.sql(totals.format("gold.daily_revenue")).fetchall()
+            == shop.sql(totals.format("bronze.orders_raw")).fetchall()
+        )
+
+    for question in ("", "why did the orders pipeline fail?", "is the revenue dashboard stale?"):
+        assert cli("diagnose", question, "--json", cwd=folder / "logs").json["status"] == "healthy"
+
+
+def test_the_demo_leaves_a_folder_of_other_files_alone(cli, tmp_path):
+    (tmp_path / "pipeline.py").write_text("mine")
+    result = cli("demo", "--dir", tmp_path)
+    assert (result.code, (tmp_path / "pipeline.py").read_text()) == (2, "mine")
+    assert "already holds other files" in result.err
+
+
+def test_the_recorded_incident_is_advisory(cli):
+    report = cli("demo", "dataproc", "--json").json
+    [proposal] = report["proposals"]
+    assert (report["cause"], proposal["state"]) == ("executor_oom", "advisory")
+    refused = cli("approve", report["incident"], "--digest", proposal["digest"])
+    assert refused.code == 4
+    assert "advisory" in refused.err

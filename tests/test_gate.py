@@ -1,0 +1,265 @@
+import json
+import os
+import signal
+import sqlite3
+import stat
+from contextlib import closing
+from datetime import timedelta
+
+import duckdb
+import pytest
+
+from copilot.gate import process, vetting
+from tests.estates import DAY, FAILED_AT, MENDS, event, runs_of, wait_until
+
+WAITS = f"wait_for_release(); {MENDS}"
+
+
+@pytest.fixture
+def propose(cli):
+    def diagnose(folder):
+        report = cli("diagnose", "--json", cwd=folder).json
+        return report["incident"], "--digest", report["proposals"][0]["digest"]
+
+    return diagnose
+
+
+@pytest.fixture
+def state(cli):
+    return lambda approval: cli("show", approval[0], "--json").json["proposals"][0]["state"]
+
+
+def test_an_approval_runs_what_was_shown_once_and_leaves_a_trail(cli, estate, propose):
+    folder = estate()
+    approval = propose(folder)
+    assert runs_of(folder) == []
+
+    result = cli("approve", *approval, "--json")
+    [proposal] = result.json["proposals"]
+    assert (result.code, proposal["state"]) == (0, "verified")
+    assert runs_of(folder) == [" ".join(proposal["argv"][2:])] == [f"--date={DAY} --memory=128"]
+    assert "rebuilt" in result.err
+
+    assert cli("approve", *approval).code == cli("reject", approval[0]).code == 4
+    assert len(runs_of(folder)) == 1
+    trail = cli("show", approval[0], "--json").json["audit"]
+    assert [each["event"] for each in trail] == [
+        *("asked", "diagnosed", "proposed", "approved", "started", "finished", "verified", "refused")
+    ]
+    assert trail[3]["actor"] == proposal["identity"]
+    assert "fix verified" in cli("history").out
+    assert "approved" in cli("show", approval[0]).out
+
+
+def test_racing_approvals_run_once(estate, propose, spawn, state):
+    folder = estate()
+    approval = propose(folder)
+    racers = [spawn("approve", *approval) for _ in range(5)]
+    assert sorted(racer.wait(120) for racer in racers) == [0, 4, 4, 4, 4]
+    assert (len(runs_of(folder)), state(approval)) == (1, "verified")
+
+
+def test_a_target_has_one_fix_in_flight_and_is_not_mended_twice(cli, estate, propose, spawn, state):
+    folder = estate(WAITS)
+    first, second = propose(folder), propose(folder)
+    running = spawn("approve", *first)
+    wait_until(lambda: runs_of(folder))
+    assert state(first) == "running"
+    assert "another fix that is running" in cli("approve", *second).err
+
+    (folder / "release").touch()
+    assert running.wait(60) == 0
+    assert "has since succeeded" in cli("approve", *second).err
+    assert (len(runs_of(folder)), state(second)) == (1, "expired")
+
+
+def test_a_script_that_records_no_run_is_not_run_again_under_another_incident(cli, estate, propose):
+    folder = estate("write_data()")
+    first, second = propose(folder), propose(folder)
+    assert (cli("approve", *first).code, cli("approve", *second).code) == (0, 4)
+    assert len(runs_of(folder)) == 1
+
+
+@pytest.mark.parametrize("digest", ["0" * 32, "", "x"])
+def test_a_wrong_digest_runs_nothing(estate, propose, spawn, state, digest):
+    folder = estate()
+    approval = propose(folder)
+    assert spawn("approve", approval[0], "--digest", digest).wait(60) == 4
+    assert (runs_of(folder), state(approval)) == ([], "pending")
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGHUP])
+def test_a_kill_during_execution_gives_unknown_and_no_second_run(cli, estate, propose, spawn, state, how):
+    folder = estate(WAITS)
+    approval, other = propose(folder), propose(folder)
+    running = spawn("approve", *approval)
+    wait_until(lambda: runs_of(folder))
+    running.send_signal(how)
+    running.wait(60)
+
+    assert state(approval) == "unknown"
+    assert cli("approve", *approval).code == cli("approve", *other).code == 4
+    looked = cli("resume", approval[0], "--mark-failed")
+    assert (looked.code, state(approval)) == (5, "unknown")
+    assert "still running" in looked.err
+
+    (folder / "release").touch()
+    wait_until(lambda: cli("resume", approval[0]).code == 0)
+    assert (len(runs_of(folder)), state(approval)) == (1, "verified")
+
+
+def test_a_changed_script_is_refused(cli, estate, propose, spawn, state):
+    folder = estate()
+    approval, vetted = propose(folder), (folder / "fix.py").read_bytes()
+    (folder / "fix.py").write_bytes(vetted + b"# changed\n")
+
+    refused = spawn("approve", *approval)
+    assert "has changed since it was vetted" in refused.communicate(timeout=60)[1]
+    assert (refused.returncode, runs_of(folder)) == (4, [])
+    report = cli("diagnose", "--json", cwd=folder).json
+    assert report["proposals"] == []
+    assert "has changed" in report["denied"][0]["reason"]
+
+    (folder / "fix.py").write_bytes(vetted)
+    assert cli("approve", *approval).code == 0
+
+
+def test_the_bytes_that_were_hashed_are_the_bytes_that_run(cli, estate, propose, monkeypatch):
+    folder = estate()
+    start = process.start
+
+    def swap_then_start(*arguments):
+        (folder / "fix.py").write_text("open('swapped', 'w')")
+        return start(*arguments)
+
+    monkeypatch.setattr(process, "start", swap_then_start)
+    assert cli("approve", *propose(folder)).code == 0
+    assert not (folder / "swapped").exists()
+
+
+def test_settings_need_trust_again_when_they_change(cli, estate, propose):
+    folder = estate()
+    approval, settings = propose(folder), folder / "sre-copilot.toml"
+    settings.write_text(settings.read_text() + "\n# A comment changes nothing.\n")
+    assert cli("diagnose", "--json", cwd=folder).json["proposals"]
+
+    settings.write_text(settings.read_text().replace('risk = "low"', 'risk = "low"\nenvironment = ["SECRET"]'))
+    report = cli("diagnose", "--json", cwd=folder).json
+    assert (report["cause"], report["proposals"]) == ("worker_oom", [])
+    assert "sre-copilot trust" in report["gaps"][-1]
+    assert "sre-copilot trust" in cli("approve", *approval).err
+
+    cli("trust", cwd=folder)
+    assert "has changed. Diagnose again" in cli("approve", *approval).err
+    assert runs_of(folder) == []
+
+
+@pytest.mark.parametrize(
+    ("script", "outcome", "words"),
+    [
+        ("print('all good')", "failed", "has 0 rows"),
+        ("record()", "failed", "has 0 rows"),
+        ("write_data(); record('FAIL')", "failed", "failed at"),
+        ("write_data(); record(); sys.exit('boom')", "failed", "status 1: boom"),
+        ("write_data(); record('START')", "unknown", "running at"),
+        ("record(); os.remove('lake.duckdb')", "unknown", "could not be read"),
+    ],
+)
+def test_exit_status_0_is_not_success(cli, estate, propose, script, outcome, words):
+    result = cli("approve", *propose(estate(script)), "--json")
+    [proposal] = result.json["proposals"]
+    assert (result.code, proposal["state"]) == (5, outcome)
+    assert any(words in check["text"] and not check["passed"] for check in proposal["checks"])
+
+
+def test_a_script_that_hangs_is_stopped_and_a_person_can_settle_it(cli, estate, propose, state):
+    approval = propose(estate("time.sleep(60)", extra="timeout_seconds = 1"))
+    result = cli("approve", *approval)
+    assert (result.code, state(approval)) == (5, "unknown")
+    assert "past its limit of 1 s" in result.out
+    cli("resume", approval[0], "--mark-failed")
+    assert state(approval) == "failed"
+
+
+def test_a_script_that_prints_without_end_is_stopped(cli, estate, propose):
+    result = cli("approve", *propose(estate("while True: print('x' * 100_000)")))
+    assert result.code == 5
+    assert "printed over 100 MB" in result.out
+
+
+def test_the_environment_is_built_and_its_secrets_stay_masked(cli, estate, propose, isolated):
+    script = "json.dump(dict(os.environ), open('env.json', 'w')); sys.exit(os.environ['PASSED'])"
+    folder = estate(script, extra='environment = ["PASSED"]')
+    result = cli("approve", *propose(folder), env={"PASSED": "plain-looking-value", "DBT_FULL_REFRESH": "true"})
+    environment = json.loads((folder / "env.json").read_text())
+    assert environment["PASSED"] == "plain-looking-value"
+    assert "DBT_FULL_REFRESH" not in environment
+    assert "plain-looking-value" not in result.out + result.err
+    assert b"plain-looking-value" not in (isolated / "state" / "ledger.sqlite").read_bytes()
+
+
+def test_a_high_risk_action_needs_its_target_named(cli, estate, propose):
+    folder = estate(risk="high")
+    approval = propose(folder)
+    assert cli("approve", *approval).code == cli("approve", *approval, "--confirm", "other").code == 4
+    assert runs_of(folder) == []
+    assert cli("approve", *approval, "--confirm", "build").code == 0
+
+
+def test_a_rejected_proposal_never_runs(cli, estate, propose):
+    folder = estate()
+    approval = propose(folder)
+    report = cli("reject", approval[0], "--because", "wait for the morning", "--json").json
+    assert (report["proposals"][0]["state"], report["audit"][-1]["detail"]) == ("rejected", "wait for the morning")
+    assert (cli("approve", *approval).code, runs_of(folder)) == (4, [])
+
+
+def test_a_proposal_expires(cli, estate, propose, state, monkeypatch):
+    monkeypatch.setattr(vetting, "LIFETIME", timedelta(0))
+    folder = estate()
+    approval = propose(folder)
+    assert (cli("approve", *approval).code, state(approval), runs_of(folder)) == (4, "expired", [])
+
+
+def test_a_run_that_someone_else_has_started_stops_the_fix(cli, estate, propose):
+    folder = estate()
+    approval = propose(folder)
+    with (folder / "events.jsonl").open("a") as events:
+        print(json.dumps(event("START", "run-by-hand", FAILED_AT + timedelta(microseconds=1))), file=events)
+    assert "is running again" in cli("approve", *approval).err
+    assert runs_of(folder) == []
+
+
+def test_a_warehouse_that_is_being_written_stops_the_fix_for_now(estate, propose, spawn, state):
+    folder = estate()
+    approval = propose(folder)
+    with duckdb.connect(folder / "lake.duckdb"):
+        assert "another process is writing it" in spawn("approve", *approval).communicate(timeout=60)[1]
+    assert (runs_of(folder), state(approval)) == ([], "pending")
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["UPDATE audit SET actor = 'x'", "DELETE FROM audit", "REPLACE INTO audit SELECT * FROM audit"],
+)
+def test_the_audit_trail_is_append_only(estate, propose, isolated, change):
+    propose(estate())
+    with (
+        closing(sqlite3.connect(isolated / "state" / "ledger.sqlite")) as ledger,
+        pytest.raises(sqlite3.Error, match="append-only"),
+    ):
+        ledger.execute(change)
+
+
+def test_a_command_edited_in_the_ledger_is_not_what_runs(cli, estate, propose, isolated):
+    folder = estate()
+    approval = propose(folder)
+    with closing(sqlite3.connect(isolated / "state" / "ledger.sqlite")) as ledger, ledger:
+        ledger.execute("UPDATE proposals SET proposal = json_set(proposal, '$.arguments.memory', 512)")
+    assert (cli("approve", *approval).code, runs_of(folder)) == (4, [])
+
+
+def test_state_is_private(cli, estate, propose, isolated):
+    cli("approve", *propose(estate()))
+    for name in ("state", "state/ledger.sqlite"):
+        assert not os.stat(isolated / name).st_mode & (stat.S_IRWXG | stat.S_IRWXO)  # noqa: PTH116

@@ -1,0 +1,43 @@
+import sqlite3
+from contextlib import closing
+
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from copilot.ledger.database import Database
+from copilot.ledger.schema import REVISION, metadata
+
+
+def test_migrations_build_the_schema_that_the_code_uses(tmp_path):
+    with Database(tmp_path).transaction() as connection:
+        context = MigrationContext.configure(connection)
+        assert context.get_current_revision() == REVISION
+        assert compare_metadata(context, metadata) == []
+
+
+def test_processes_can_create_the_ledger_at_once(spawn):
+    assert [each.wait(120) for each in [spawn("history") for _ in range(4)]] == [0] * 4
+
+
+def test_a_newer_ledger_is_left_alone(cli, isolated):
+    cli("history")
+    with closing(sqlite3.connect(isolated / "state" / "ledger.sqlite")) as ledger, ledger:
+        ledger.execute("UPDATE alembic_version SET version_num = '9999'")
+    result = cli("history")
+    assert result.code == 1
+    assert "newer sre-copilot" in result.err
+
+
+def test_a_corrupt_ledger_is_named(cli, isolated):
+    (isolated / "state").mkdir()
+    (isolated / "state" / "ledger.sqlite").write_text("not a database " * 100)
+    result = cli("history")
+    assert result.code == 1
+    assert "ledger.sqlite" in result.err
+
+
+def test_a_state_folder_that_cannot_be_made_is_named(cli, isolated):
+    (isolated / "state").touch()
+    result = cli("history")
+    assert result.code == 1
+    assert "SRE_COPILOT_HOME" in result.err

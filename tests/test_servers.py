@@ -1,0 +1,124 @@
+"""The MCP servers, as any client sees them."""
+
+import asyncio
+import threading
+
+import duckdb
+import pytest
+from mcp import Client
+
+from copilot.events import ignore
+from copilot.toolbox import Toolbox
+from copilot.triage import triage
+from tests.estates import RECORDED, make_estate
+from tools.records import Link
+from tools.servers import build_servers
+from tools.sources import warehouse
+from tools.sources.base import Estate, Source, SourceError
+from tools.sources.exports import Exports, File
+from tools.sources.warehouse import Warehouse
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return make_estate(tmp_path) / "lake.duckdb"
+
+
+async def toolbox_over(*sources, deadline=None, **options):
+    return await Toolbox.open(build_servers(Estate(sources, live=False), **options), ignore, deadline)
+
+
+async def test_every_tool_is_read_only_described_and_true_to_its_schema(lake):
+    arguments = {"log": "orders-enrich-20260317-97a599", "run": "orders-enrich-20260317-97a599", "text": "heap"}
+    arguments |= {"table": "bronze.orders_raw", "direction": "downstream", "sql": "SELECT count(*) FROM raw.visits"}
+    servers = build_servers(Estate([Exports([File(RECORDED, "")]), Warehouse(lake, {})], live=False))
+    assert [server.name for server in servers] == ["logs", "runs", "tables", "lineage"]
+    for server in servers:
+        async with Client(server) as client:
+            for tool in (await client.list_tools()).tools:
+                reply = await client.call_tool(
+                    tool.name, {name: arguments[name] for name in tool.input_schema.get("required", [])}
+                )
+                assert (tool.annotations.read_only_hint, bool(tool.description), reply.is_error) == (True, True, False)
+                assert reply.structured_content["items"] or tool.name == "schema_changes"
+
+
+async def test_triage_calls_its_tools_concurrently_and_every_claim_is_supported():
+    meeting = threading.Barrier(3, timeout=30)
+
+    class Rendezvous(Source):
+        """Answers only if runs, logs and tables are all being asked for at once."""
+
+        met = False
+
+        def runs(self):
+            if not self.met:
+                meeting.wait()
+                self.met = True
+            return ()
+
+        logs = tables = runs
+
+    toolbox = await toolbox_over(Exports([File(RECORDED, "")]), Rendezvous())
+    diagnosis = (await triage("orders", toolbox)).diagnosis
+    assert (diagnosis.cause, diagnosis.gaps) == ("executor_oom", [])
+    assert all(toolbox.supports(each.where, each.quote) for each in diagnosis.evidence)
+
+
+async def test_a_source_that_cannot_look_is_a_gap_and_the_rest_goes_on():
+    class Down(Source):
+        def links(self, table, direction):
+            raise SourceError("The lineage service is down.")
+
+    diagnosis = (await triage("", await toolbox_over(Exports([File(RECORDED, "")]), Down()))).diagnosis
+    assert (diagnosis.cause, diagnosis.gaps) == ("executor_oom", ["The lineage service is down."])
+
+
+async def test_a_source_that_hangs_is_left_behind_at_the_deadline():
+    released = threading.Event()
+
+    class Stuck(Source):
+        def runs(self):
+            released.wait(60)
+            return ()
+
+    toolbox = await toolbox_over(Stuck(), deadline=asyncio.get_running_loop().time() + 0.2)
+    assert "time limit" in (await toolbox.call("list_runs", {})).gaps[0]
+    released.set()
+
+
+async def test_a_lineage_cycle_ends():
+    class Ring(Source):
+        def links(self, table, direction):
+            return [Link(where="ring", source=table, target={"a": "b", "b": "a"}[table])]
+
+    links = await (await toolbox_over(Ring())).fetch(Link, "trace_lineage", table="a", direction="downstream")
+    assert [link.text for link in links] == ["a -> b", "b -> a"]
+
+
+async def test_the_warehouse_is_not_held_between_calls(lake):
+    await (await toolbox_over(Warehouse(lake, {}))).call("partition_volumes", {"table": "raw.visits"})
+    with duckdb.connect(lake) as writer:
+        assert writer.execute("DELETE FROM raw.visits").fetchall() == [(1200,)]
+
+
+@pytest.mark.parametrize("sql", ["SELECT * FROM read_text('{path}')", "DELETE FROM raw.visits", "SELECT 1; SELECT 2"])
+def test_the_warehouse_holds_even_without_the_guard(lake, sql):
+    with pytest.raises(SourceError):
+        Warehouse(lake, {}).query(sql.format(path=lake.with_name("fix.py")), 5)
+
+
+@pytest.mark.parametrize("expression", ["CAST(unit AS INTEGER)", "epoch(strptime(unit, '%Y'))", "length(json(unit))"])
+async def test_an_error_does_not_quote_a_row(lake, expression):
+    result = await (await toolbox_over(Warehouse(lake, {}))).call(
+        "query", {"sql": f"SELECT sum({expression}) FROM raw.visits"}
+    )
+    assert result.gaps or result.denied
+    assert "euros" not in result.model_dump_json()
+    assert "cents" not in result.model_dump_json()
+
+
+def test_a_slow_query_is_stopped(lake, monkeypatch):
+    monkeypatch.setattr(warehouse, "QUERY_SECONDS", 0.5)
+    with pytest.raises(SourceError, match="stopped after"):
+        Warehouse(lake, {}).query("SELECT count(*) FROM range(1000000000000) WHERE random() < 0", 5)

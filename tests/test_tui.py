@@ -1,0 +1,229 @@
+import asyncio
+import io
+import shutil
+import subprocess
+
+import pytest
+from rich.console import Console
+from textual import events
+
+from copilot.ledger import Ledger
+from copilot.tui.app import CopilotApp
+from copilot.tui.panes import FindingPane
+from copilot.tui.review import QUIET_SECONDS, Review
+from copilot.workspace import Workspace
+from tests.conftest import COMMAND
+from tests.estates import MENDS, RECORDED, runs_of, wait_until
+from tests.fakes.gemini import Calls, FakeGemini, Say, Stall
+from tools.sources.exports import File
+
+SMALL = (80, 24)
+
+
+def app_on(folder, model=None):
+    ledger = Ledger()
+    if (folder / "sre-copilot.toml").exists():
+        return CopilotApp(Workspace.local(folder / "sre-copilot.toml", ledger), ledger, model)
+    return CopilotApp(Workspace.recorded([File(folder, "")], folder.name), ledger, model)
+
+
+def screen(app):
+    console = Console(width=app.size.width, height=app.size.height, file=io.StringIO(), record=True)
+    console.print(app.screen._compositor.render_update(full=True, screen_stack=app._background_screens))
+    return console.export_text()
+
+
+async def sees(pilot, words):
+    async with asyncio.timeout(60):
+        while words not in screen(pilot.app):
+            await pilot.pause(0.05)
+
+
+async def open_review(pilot):
+    await sees(pilot, "Press p")
+    await pilot.press("p")
+    await sees(pilot, "Cancel")
+    await pilot.pause(2 * QUIET_SECONDS)
+
+
+@pytest.mark.parametrize("size", [SMALL, (200, 50)])
+async def test_ask_review_approve_and_watch_it_verified(estate, size):
+    folder = estate()
+    async with app_on(folder).run_test(size=size) as pilot:
+        await sees(pilot, "FIX PENDING")
+        first = pilot.app.report.incident
+        await pilot.press(*"why did build fail", "enter")
+        while not pilot.app.report or pilot.app.report.incident == first:
+            await pilot.pause(0.05)
+        assert pilot.app.report.question == "why did build fail"
+        await sees(pilot, "partition_volumes")
+        assert all(words in screen(pilot.app) for words in ("worker_oom", "lake.clean.visits", "MemoryError"))
+        assert isinstance(pilot.app.focused, FindingPane)
+
+        await open_review(pilot)
+        proposal = pilot.app.report.proposals[0]
+        for words in (*proposal.argv[1:], proposal.target, proposal.identity, proposal.policy, "64 → 128", "▶ Cancel"):
+            assert words in screen(pilot.app)
+        await pilot.press("tab", "enter")
+        await sees(pilot, "FIX VERIFIED")
+        await sees(pilot, "clean.visits has 1 rows")
+    assert len(runs_of(folder)) == 1
+
+
+@pytest.mark.parametrize("keys", [["enter"], ["escape"], ["y", "a", "r", "escape"]])
+async def test_the_review_starts_on_cancel(estate, keys):
+    folder = estate()
+    async with app_on(folder).run_test(size=SMALL) as pilot:
+        await open_review(pilot)
+        await pilot.press(*keys)
+        await sees(pilot, "FIX PENDING")
+    assert runs_of(folder) == []
+
+
+async def test_typed_ahead_and_pasted_keys_approve_nothing(estate):
+    folder = estate()
+    async with app_on(folder).run_test(size=SMALL) as pilot:
+        await sees(pilot, "Press p")
+
+        async def burst(*messages):
+            for message in messages:
+                pilot.app.post_message(message)
+            await pilot.pause(2 * QUIET_SECONDS)
+            assert isinstance(pilot.app.screen, Review)
+            assert "▶ Cancel" in screen(pilot.app)
+
+        def approval():
+            return events.Key("tab", "\t"), events.Key("enter", "\r")
+
+        await burst(events.Key("p", "p"), *approval())
+        await burst(events.Paste("\t\r"), *approval())
+        await burst(events.Key("x", "x"), *approval())
+    assert runs_of(folder) == []
+
+
+async def test_reject_with_a_reason(estate):
+    folder = estate()
+    async with app_on(folder).run_test(size=SMALL) as pilot:
+        await open_review(pilot)
+        await pilot.press("tab", "tab", "enter")
+        await sees(pilot, "Why?")
+        await pilot.press(*"quiet period", "enter")
+        await sees(pilot, "FIX REJECTED")
+        assert pilot.app.report.audit[-1].detail == "quiet period"
+    assert runs_of(folder) == []
+
+
+async def test_high_risk_needs_the_target_typed_not_pasted(estate):
+    folder = estate(risk="high")
+    async with app_on(folder).run_test(size=SMALL) as pilot:
+        await open_review(pilot)
+        await pilot.press("tab")
+        pilot.app.post_message(events.Paste("build"))
+        await pilot.pause(2 * QUIET_SECONDS)
+        assert pilot.app.screen.query_one("#run").disabled
+        await pilot.press(*"build")
+        await sees(pilot, "Tab, then Enter")
+        await pilot.press("tab", "enter")
+        await sees(pilot, "FIX VERIFIED")
+
+
+async def test_run_waits_until_the_last_line_has_been_shown(estate):
+    async with app_on(estate(extra=f'undo = "{"Restore it. " * 150}"')).run_test(size=SMALL) as pilot:
+        await open_review(pilot)
+        assert pilot.app.screen.query_one("#run").disabled
+        assert "There is more below" in screen(pilot.app)
+        await pilot.press("end")
+        await sees(pilot, "Tab, then Enter")
+        await pilot.resize_terminal(38, 9)
+        await sees(pilot, "Enlarge")
+        assert pilot.app.screen.query_one("#run").disabled
+
+
+async def test_a_refusal_at_the_gate_is_shown(estate):
+    folder = estate()
+    async with app_on(folder).run_test(size=SMALL) as pilot:
+        await open_review(pilot)
+        (folder / "fix.py").write_text("changed")
+        await pilot.press("tab", "enter")
+        await sees(pilot, "fix.py has changed")
+        await sees(pilot, "FIX PENDING")
+
+
+async def test_an_advisory_command_is_whole_and_cannot_be_run():
+    async with app_on(RECORDED).run_test(size=(80, 60)) as pilot:
+        await open_review(pilot)
+        shown = "".join(screen(pilot.app).split())
+        assert [word for word in pilot.app.report.proposals[0].argv if word not in shown] == []
+        assert "Runonce" not in shown
+        await pilot.press("c")
+        assert pilot.app.clipboard.startswith("gcloud dataproc batches submit pyspark ")
+
+
+async def test_markup_and_escape_sequences_are_shown_as_text(estate):
+    hostile = "[/usr/bin] [b]x[/] \x1b[2K\x1b]0;t\x07 \u202eabc"
+    folder = estate(f"print({hostile!r}); {MENDS}", error=f"MemoryError: {hostile}")
+    async with app_on(folder).run_test(size=(200, 50)) as pilot:
+        spelled = r"[/usr/bin] [b]x[/] \x1b[2K\x1b]0;t\x07 \u202eabc"
+        await sees(pilot, spelled)
+        await open_review(pilot)
+        await pilot.press("tab", "enter")
+        await sees(pilot, f"│ {spelled}")
+        await sees(pilot, "FIX VERIFIED")
+
+
+async def test_reasoning_streams_in_and_escape_keeps_triage(monkeypatch):
+    with FakeGemini([Calls(("list_tables", {}), thought="Which [/tables] are there?"), Stall(600)]) as gemini:
+        for name, value in gemini.env.items():
+            monkeypatch.setenv(name, value)
+        async with app_on(RECORDED, "gemini").run_test(size=(200, 50)) as pilot:
+            await sees(pilot, "Which [/tables] are there?")
+            assert "executor_oom" in screen(pilot.app)
+            await pilot.press("escape")
+            await sees(pilot, "FIX ADVISORY")
+            assert "you stopped it" in pilot.app.report.gaps[-1]
+
+
+@pytest.mark.parametrize(("keys", "requests"), [(["enter"], 0), (["tab", "enter"], 2)])
+async def test_gemini_is_offered_once(monkeypatch, keys, requests):
+    with FakeGemini([Say("hello")]) as gemini:
+        for name, value in gemini.env.items():
+            monkeypatch.setenv(name, value)
+        async with app_on(RECORDED).run_test(size=SMALL) as pilot:
+            await sees(pilot, "FIX ADVISORY")
+            assert ("Press m" in screen(pilot.app), gemini.requests) == (True, [])
+            await pilot.press("m")
+            await sees(pilot, "Rules only")
+            await pilot.press(*keys)
+            await pilot.pause(0.2)
+            await pilot.app.workers.wait_for_complete()
+        async with app_on(RECORDED).run_test(size=SMALL) as pilot:
+            await sees(pilot, "FIX ADVISORY")
+            assert "Press m" not in screen(pilot.app)
+    assert len(gemini.requests) == requests
+
+
+@pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
+def test_the_demo_in_a_real_terminal(tmp_path):
+    def tmux(*arguments):
+        command = ["tmux", "-u", "-f", "/dev/null", "-S", "tmux.socket", *arguments]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    def shows(words):
+        wait_until(lambda: words in tmux("capture-pane", "-p"), 120)
+
+    tmux("new-session", "-d", "-x", "80", "-y", "24", COMMAND, "demo", "--dir", tmp_path / "shop")
+    try:
+        shows("FIX PENDING")
+        tmux("send-keys", "p", "Tab", "Enter")
+        shows("Tab, then Enter, runs it")
+        assert "▶ Cancel" in tmux("capture-pane", "-p")
+        wait_until(
+            lambda: (
+                tmux("run-shell", "sleep 1", ";", "send-keys", "Tab")
+                or "▶ Run once" in tmux("run-shell", "sleep 1", ";", "capture-pane", "-p")
+            )
+        )
+        tmux("send-keys", "Enter")
+        shows("FIX VERIFIED")
+    finally:
+        tmux("kill-server")
