@@ -122,6 +122,7 @@ def proposal_facts(proposal: Proposal) -> list[tuple[str, Sequence[RenderableTyp
         ("Given", [text(", ".join(f"${name}" for name in proposal.environment))] if proposal.environment else []),
         ("Policy", [text(proposal.policy)]),
         ("Undo", [text(proposal.undo)]),
+        ("Caution", [text((caution, "yellow")) for caution in proposal.cautions]),
         ("Advisory", [text(proposal.advisory)] if proposal.advisory else []),
         ("Checks", [check(each) for each in proposal.checks]),
     ]

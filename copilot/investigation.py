@@ -2,7 +2,7 @@
 
 import asyncio
 import importlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from copilot.agent.outcome import Outcome
@@ -10,7 +10,7 @@ from copilot.errors import CopilotError, UsageError
 from copilot.events import Emit, Found, Step, ignore
 from copilot.gate.vetting import vet
 from copilot.knowledge import team_notes
-from copilot.ledger import Ledger
+from copilot.ledger import Entry, Ledger
 from copilot.report import Diagnosis, Proposal, Report, Usage
 from copilot.toolbox import Toolbox
 from copilot.triage import Finding, NoEvidence, triage
@@ -18,7 +18,7 @@ from copilot.workspace import Workspace
 from policies.masking import mask
 from tools.actions import Fix
 from tools.actions.base import Unfit
-from tools.names import words
+from tools.names import slug, words
 from tools.records import Refusal
 
 MAX_QUESTION = 20_000
@@ -50,12 +50,13 @@ class Investigation:
 
     async def _triage(self, question: str, toolbox: Toolbox) -> Finding:
         try:
-            return await triage(question, toolbox)
+            finding = await triage(question, toolbox)
         except NoEvidence as error:
-            unreachable = self.workspace.is_live or toolbox.timed_out
-            raise (CopilotError if unreachable else UsageError)(
-                f"No evidence in {self.workspace.name}. {error}"
-            ) from error
+            kind = CopilotError if self.workspace.is_live or toolbox.timed_out else UsageError
+            raise kind(f"No evidence in {self.workspace.name}. {error}") from error
+        for earlier in self.ledger.fixes_for(finding.failed, self.workspace.settings_path) if finding.failed else ():
+            finding = _in_light_of(earlier, finding)
+        return finding
 
     def _suggest(self, finding: Finding, toolbox: Toolbox) -> Fix | None:
         situation = finding.situation(finding.diagnosis.cause)
@@ -73,7 +74,8 @@ class Investigation:
         if situation is None or finding.no_rerun:
             reason = finding.no_rerun or "A fix needs a failed run in this incident, and a cause."
             return Refusal(request=mask(fix.action)[:200], rule="no-rerun", reason=reason)
-        return vet(fix, situation, self.workspace)
+        vetted = vet(fix, situation, self.workspace)
+        return vetted.model_copy(update={"cautions": finding.cautions}) if isinstance(vetted, Proposal) else vetted
 
     def _propose(self, fix: Fix, finding: Finding, diagnosis: Diagnosis, toolbox: Toolbox) -> Proposal | None:
         vetted = self._vet(fix, finding, diagnosis)
@@ -114,6 +116,15 @@ class Investigation:
             advice.append(
                 "The fix changes one run. The job's own settings stay as they are, so the next can fail the same way."
             )
+        for script in self.workspace.settings.scripts if finding.failed and not outcome.fix else ():
+            if (
+                finding.failed
+                and diagnosis.cause in script.answers
+                and finding.failed.job not in map(slug, script.jobs)
+            ):
+                advice.append(
+                    f"script.{script.name} answers this cause, but its jobs do not include {finding.failed.job}."
+                )
         if self.workspace.untrusted:
             gaps.append(
                 f"{self.workspace.settings_path} is not trusted, so its scripts, model and allow_rows are off. "
@@ -143,6 +154,22 @@ class Investigation:
         return self.ledger.report(
             self.ledger.open_incident(report, finding.failed, self.workspace.settings_path, calls)
         )
+
+
+def _in_light_of(earlier: Entry, finding: Finding) -> Finding:
+    """The ledger knows of attempts that the estate's own records may not show."""
+    state = earlier.proposal.state
+    if state not in ("running", "unknown", "failed", "verified"):
+        return finding
+    note = f"A fix for this run has been tried, and is {state}: sre-copilot show {earlier.incident}"
+    if state != "verified" and finding.no_rerun:
+        note += f". If a run that it began is dead: sre-copilot resume {earlier.incident} --mark-failed"
+    return replace(
+        finding,
+        diagnosis=finding.diagnosis.model_copy(update={"advice": [note, *finding.diagnosis.advice]}),
+        cautions=(note, *finding.cautions),
+        no_rerun=finding.no_rerun or (note if state == "verified" else None),
+    )
 
 
 def _numbered(diagnosis: Diagnosis) -> Diagnosis:

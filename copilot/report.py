@@ -49,6 +49,7 @@ class Proposal(Plan):
     state: ProposalState
     policy: str
     expires: datetime
+    cautions: tuple[str, ...] = ()
     checks: tuple[Check, ...] = ()
 
 

@@ -17,6 +17,10 @@ from tools.sources.base import Estate, Source
 from tools.sources.exports import Exports, File, LimitError
 
 
+def _within(folder: Path, path: str) -> Path:
+    return Path.home() / path[2:] if path.startswith("~/") else folder / path
+
+
 @dataclass(frozen=True)
 class Workspace:
     name: str
@@ -24,6 +28,7 @@ class Workspace:
     settings: Settings
     settings_path: Path | None = None
     untrusted: bool = False
+    dead_runs: frozenset[str] = frozenset()
 
     @classmethod
     def recorded(cls, files: Sequence[File], name: str) -> Self:
@@ -34,9 +39,9 @@ class Workspace:
         settings, folder = load_settings(settings_path), settings_path.parent
         untrusted = settings.needs_trust and not ledger.trusts(settings_path, settings.fingerprint())
         named = filter(None, (settings.estate.logs, settings.estate.lineage))
-        files = [File(folder / Path(path).expanduser(), path) for path in named]
+        files = [File(_within(folder, path), path) for path in named]
         usable = settings.without_powers() if untrusted else settings
-        return cls(settings.name or folder.name, files, usable, settings_path, untrusted)
+        return cls(settings.name or folder.name, files, usable, settings_path, untrusted, ledger.dead_runs())
 
     @classmethod
     def nearest(cls, ledger: Ledger) -> Self:
@@ -68,6 +73,6 @@ class Workspace:
         if path := self.settings.estate.warehouse:
             from tools.sources.warehouse import Warehouse
 
-            sources.append(Warehouse(self.folder / Path(path).expanduser(), self.settings.estate.partition_columns))
-        servers = build_servers(Estate(sources, self.is_live), allow_rows=self.settings.allow_rows)
+            sources.append(Warehouse(_within(self.folder, path), self.settings.estate.partition_columns))
+        servers = build_servers(Estate(sources, self.is_live, self.dead_runs), allow_rows=self.settings.allow_rows)
         return await Toolbox.open(servers, emit, deadline)

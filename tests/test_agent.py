@@ -94,7 +94,7 @@ def test_the_agent_solves_what_triage_cannot(cli, ask, estate):
                 "status": "diagnosed",
                 "summary": "A quarter of today's visits are in cents.",
                 "cause": "bad_data",
-                "evidence": [citing(request, f"dt={DAY}, unit=cents, n=50")],
+                "evidence": [citing(request, f"dt={DAY}, unit=cents, n=50"), citing(request, "totals are 25 times")],
             }
         )
 
@@ -127,6 +127,7 @@ def test_the_agent_solves_what_triage_cannot(cli, ask, estate):
         ({"fix_arguments": [{"name": "executor_memory", "value": "16g,x=y"}]}, "Bad arguments"),
         ({"fix_arguments": [{"name": "batch", "value": "another"}]}, "Bad arguments"),
         ({"advice": ["Run bq rm -f acme-prod:gold.daily_revenue"]}, "may not write a command"),
+        ({"summary": "Run `DROP TABLE gold.daily_revenue`."}, "may not write a command"),
         ({"advice": ["Then drop table gold.daily_revenue."]}, "may not write a command"),
     ],
 )
@@ -287,3 +288,29 @@ def test_a_checkout_cannot_choose_a_model_until_it_is_trusted(cli, estate):
         cli("trust", cwd=folder)
         cli("diagnose", cwd=folder, env=gemini.env)
     assert len(gemini.requests) == 1
+
+
+def test_a_new_cause_must_quote_the_failure(ask):
+    def elsewhere(request):
+        return concluding(cause="bad_data", fix_action=None, evidence=[citing(request, "partition 20260317")])(request)
+
+    _, requests = ask([elsewhere, concluding()])
+    assert "must also quote the failed run's log or error" in requests[1].prompt
+
+
+def test_healthy_cannot_stand_against_missing_data(ask):
+    def fine(request):
+        return Answer({"status": "healthy", "summary": "Fine.", "evidence": [citing(request, "succeeded at 2026")]})
+
+    result, _ = ask([fine], "--from", CASES / "incidents" / "a04")
+    assert (result.json["analyst"], result.json["cause"]) == ("rules", "stale_upstream")
+    assert "cannot be healthy" in result.json["gaps"][-1]
+
+
+def test_a_secret_that_spans_lines_is_masked(ask, tmp_path):
+    body = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj"
+    key = f"-----BEGIN PRIVATE {'KEY'}-----\n{body}\nShortTail9Q==\n-----END PRIVATE {'KEY'}-----"
+    (tmp_path / "job.log").write_text(f"db_password:\n  nextLineValue\n{key}\nERROR No space left on device\n")
+    _, requests = ask([Calls(("read_log", {"log": "job.log"})), Say("no")], "--from", tmp_path)
+    assert "db_password:" in requests[1].raw
+    assert [secret for secret in ("nextLineValue", body, "ShortTail9Q") if secret in requests[1].raw] == []

@@ -69,7 +69,7 @@ def test_a_target_has_one_fix_in_flight_and_is_not_mended_twice(cli, estate, pro
 
     (folder / "release").touch()
     assert running.wait(60) == 0
-    assert "has since succeeded" in cli("approve", *second).err
+    assert cli("approve", *second).code == 4
     assert (len(runs_of(folder)), state(second)) == (1, "expired")
 
 
@@ -263,3 +263,65 @@ def test_state_is_private(cli, estate, propose, isolated):
     cli("approve", *propose(estate()))
     for name in ("state", "state/ledger.sqlite"):
         assert not os.stat(isolated / name).st_mode & (stat.S_IRWXG | stat.S_IRWXO)  # noqa: PTH116
+
+
+def test_an_attempt_voids_older_proposals_and_is_disclosed_in_newer_ones(cli, estate, propose, state):
+    folder = estate("sys.exit(1)")
+    first, second = propose(folder), propose(folder)
+    assert (cli("approve", *first).code, cli("approve", *second).code, state(second)) == (5, 4, "expired")
+    assert len(runs_of(folder)) == 1
+    assert first[0] in cli("diagnose", "--json", cwd=folder).json["proposals"][0]["cautions"][0]
+
+
+def test_a_verified_fix_is_not_proposed_again(cli, estate, propose):
+    folder = estate("write_data()")
+    cli("approve", *propose(folder))
+    report = cli("diagnose", "--json", cwd=folder).json
+    assert report["proposals"] == []
+    assert "is verified" in report["advice"][0]
+
+
+def test_rows_that_were_there_all_along_verify_nothing(cli, estate, propose):
+    result = cli("approve", *propose(estate(extra='writes = ["lake.clean.visits", "lake.raw.visits"]')), "--json")
+    assert (result.code, result.json["proposals"][0]["state"]) == (5, "unknown")
+    assert "as it had before" in result.json["proposals"][0]["checks"][-1]["text"]
+
+
+def test_a_table_that_settings_misspell_stops_the_fix(cli, estate, propose):
+    folder = estate(extra='writes = ["lake.clean.vists"]')
+    assert "no such table" in cli("approve", *propose(folder)).err
+    assert runs_of(folder) == []
+
+
+def test_a_run_left_open_by_a_dead_fix_can_be_written_off(cli, estate, propose):
+    folder = estate("record('START'); sys.exit(137)")
+    approval = propose(folder)
+    cli("approve", *approval)
+    blocked = cli("diagnose", "--json", cwd=folder).json
+    assert blocked["proposals"] == []
+    assert f"resume {approval[0]} --mark-failed" in blocked["advice"][0]
+
+    cli("resume", approval[0], "--mark-failed")
+    assert cli("diagnose", "--json", cwd=folder).json["proposals"][0]["state"] == "pending"
+
+
+def test_a_double_load_after_the_proposal_stops_the_fix(cli, estate, propose):
+    folder = estate()
+    approval = propose(folder)
+    with duckdb.connect(folder / "lake.duckdb") as lake:
+        lake.execute("INSERT INTO raw.visits SELECT * FROM raw.visits WHERE dt = ?", [DAY])
+    load = {"job": {"name": "load"}, "inputs": [], "outputs": [{"name": "lake.raw.visits"}]}
+    with (folder / "events.jsonl").open("a") as events:
+        for number in (1, 2):
+            print(json.dumps(event("COMPLETE", f"load-{number}", FAILED_AT) | load), file=events)
+    assert "was loaded 2 times" in cli("approve", *approval).err
+    assert runs_of(folder) == []
+
+
+def test_a_closed_pipe_does_not_abandon_the_fix(estate, propose, spawn, state):
+    approval = propose(estate())
+    reader, writer = os.pipe()
+    os.close(reader)
+    spawn("approve", *approval, stdout=writer, stderr=writer).wait(60)
+    os.close(writer)
+    assert state(approval) == "verified"

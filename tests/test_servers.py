@@ -111,9 +111,9 @@ def test_the_warehouse_holds_even_without_the_guard(lake, sql):
 @pytest.mark.parametrize("expression", ["CAST(unit AS INTEGER)", "epoch(strptime(unit, '%Y'))", "length(json(unit))"])
 async def test_an_error_does_not_quote_a_row(lake, expression):
     result = await (await toolbox_over(Warehouse(lake, {}))).call(
-        "query", {"sql": f"SELECT sum({expression}) FROM raw.visits"}
+        "query", {"sql": f"SELECT sum({expression}) FROM raw.visits HAVING count(*) >= 5"}
     )
-    assert result.gaps or result.denied
+    assert "failed with" in result.gaps[0]
     assert "euros" not in result.model_dump_json()
     assert "cents" not in result.model_dump_json()
 

@@ -106,6 +106,7 @@ class Table(Fact):
     columns: dict[str, str] = {}
     rows: int | None = None
     modified: datetime | None = None
+    partitioned: bool = False
 
     @property
     def headline(self) -> str:

@@ -7,18 +7,18 @@ from copilot.agent.brief import Brief, Conclusion
 from copilot.agent.outcome import Outcome
 from copilot.report import Diagnosis, Evidence, Origin
 from copilot.toolbox import Toolbox
-from copilot.triage.signatures import markers
 from policies.masking import mask_data
 from tools.actions import Fix
-from tools.records import Refusal
+from tools.records import LogLine, Refusal
 
-_MIN_QUOTE = 8
+_MIN_QUOTE = 12
+_SUCCESS = re.compile(r"\b(?:succe\w+|completed?|finished|done|(?:code|status) 0)\b", re.IGNORECASE)
 _MAX_PROSE = 600
 _MAX_ITEMS = 12
 # A tired person may paste what advice spells out, and then no policy has seen it.
 _COMMAND = re.compile(
     r"\b(?:gcloud|gsutil|kubectl|curl|wget|sudo)\s+(?!(?:is|was|and|or|has|command|failed)\b)[a-z-]"
-    r"|\bbq\s+(?:-|rm|cp|mk|load|query|update|extract)|\brm\s+-|\b(?:ba)?sh\s+-c|--full-refresh"
+    r"|\bbq\s+(?:-|rm|cp|mk|load|query|update|extract)|\brm\s+\S|\b(?:ba)?sh\s+-c|--full-refresh"
 )
 _WRITE = re.compile(
     r"\b(?:(?:DROP|TRUNCATE|ALTER|REPLACE)\s+(?:TABLE|SCHEMA|VIEW)|DELETE\s+FROM|MERGE\s+INTO|INSERT\s+INTO)\s+(?:`|\w[\w-]*\.\w)"
@@ -58,7 +58,7 @@ def read_conclusion(conclusion: Conclusion, model: str, brief: Brief) -> Outcome
 
 
 def faults(outcome: Outcome, brief: Brief, toolbox: Toolbox) -> Iterator[str]:
-    diagnosis, finding = outcome.diagnosis, brief.finding
+    diagnosis, finding, triaged = outcome.diagnosis, brief.finding, brief.finding.diagnosis
     for each in diagnosis.evidence:
         if len(each.quote.strip()) < _MIN_QUOTE:
             yield f"The quote {each.quote!r} is too short to show anything."
@@ -71,10 +71,15 @@ def faults(outcome: Outcome, brief: Brief, toolbox: Toolbox) -> Iterator[str]:
     if diagnosis.status != "inconclusive" and finding.unknown:
         yield f"The question is about {finding.unknown}, which is not here. Another run cannot stand in for it."
     if diagnosis.status == "healthy":
-        if finding.failed or finding.diagnosis.status == "diagnosed":
-            yield f"It cannot be healthy while this stands: {finding.diagnosis.summary}"
-        elif not any(_shows_success(each.quote) for each in diagnosis.evidence):
+        # Only logs that triage could not read at all are open to a model's reading of success.
+        if triaged.status != "healthy" and (triaged.run or triaged.impact):
+            yield f"It cannot be healthy while this stands: {triaged.summary}"
+        elif not any(_SUCCESS.search(each.quote) for each in diagnosis.evidence):
             yield "Healthy needs a quote that shows a run succeeding."
+    if finding.failed and diagnosis.cause not in (None, triaged.cause):
+        places = {fact.where for call in toolbox.calls for fact in call.result.items if isinstance(fact, LogLine)}
+        if not any(each.where in {*places, finding.failed.where} for each in diagnosis.evidence):
+            yield "A cause that triage did not find must also quote the failed run's log or error."
     if diagnosis.origin and diagnosis.origin.asset and diagnosis.origin.asset not in finding.lineage:
         yield f"{diagnosis.origin.asset[:200]} is not one of the tables around this run. Give its full name, or none."
     for refusal in _refusals(outcome, brief):
@@ -82,14 +87,10 @@ def faults(outcome: Outcome, brief: Brief, toolbox: Toolbox) -> Iterator[str]:
         yield f"Denied: {refusal.reason}"
 
 
-def _shows_success(quote: str) -> bool:
-    return "succeeded" in quote or any(each.means == "succeeded" and each.pattern.search(quote) for each in markers())
-
-
 def _refusals(outcome: Outcome, brief: Brief) -> Iterator[Refusal]:
     diagnosis = outcome.diagnosis
-    told = [diagnosis.summary, *(each.claim for each in diagnosis.evidence)]
-    for text in [*filter(_COMMAND.search, [*told, *diagnosis.advice]), *filter(_WRITE.search, diagnosis.advice)]:
+    prose = [diagnosis.summary, *(each.claim for each in diagnosis.evidence), *diagnosis.advice]
+    for text in (text for text in prose if _COMMAND.search(text) or _WRITE.search(text)):
         reason = "A model may not write a command for a person to run. Choose an action, or say it in words."
         yield Refusal(request=text, rule="written-command", reason=reason)
     if outcome.fix and isinstance(vetted := brief.vet(outcome.fix, diagnosis), Refusal):

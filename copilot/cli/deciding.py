@@ -78,8 +78,6 @@ def resume(incident: str, mark_failed: bool, as_json: bool) -> None:
     from copilot.cli import output
 
     report = asyncio.run(_gate().resume(incident, mark_failed=mark_failed, emit=output.print_progress))
-    if any(proposal.state == "unknown" for proposal in report.proposals):
-        output.hint("It is still unknown. If you have checked and it did not work, add --mark-failed.")
     _finish(report, as_json)
 
 

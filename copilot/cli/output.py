@@ -2,7 +2,9 @@
 
 import json
 import sys
-from typing import Any
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, TextIO
 
 import click
 from pydantic import BaseModel
@@ -14,12 +16,16 @@ from copilot.report import Report
 _PIPED_WIDTH = 120
 
 
-def show(*parts: RenderableType, unbroken: bool = False) -> None:
-    console = Console(highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+def _rendered(parts: Iterable[RenderableType], stream: TextIO, unbroken: bool) -> str:
+    console = Console(file=stream, highlight=False, width=None if stream.isatty() else _PIPED_WIDTH)
     with console.capture() as captured:
         for part in parts:
             console.print(part, soft_wrap=unbroken)
-    click.echo("\n".join(line.rstrip() for line in captured.get().removesuffix("\n").split("\n")))
+    return "\n".join(line.rstrip() for line in captured.get().removesuffix("\n").split("\n"))
+
+
+def show(*parts: RenderableType, unbroken: bool = False) -> None:
+    click.echo(_rendered(parts, sys.stdout, unbroken))
 
 
 def hint(words: str) -> None:
@@ -37,7 +43,9 @@ def print_event(event: events.Event) -> None:
 def print_progress(event: events.Event) -> None:
     # Checks are left to the report, which follows at once.
     if not isinstance(event, events.Checked) and (line := display.progress(event)):
-        Console(stderr=True, highlight=False).print(line, soft_wrap=True)
+        # Whoever was reading may have gone, but a running fix must still be seen through.
+        with suppress(OSError):
+            click.echo(_rendered([line], sys.stderr, unbroken=True), err=True)
 
 
 def print_report(report: Report, *, as_json: bool) -> None:

@@ -20,10 +20,6 @@ from tools.actions.script import pinned_bytes
 _LEASE_MARGIN = timedelta(minutes=15)
 
 
-class _Outdated(Refused):
-    """The failure that the proposal answers is no longer the last word, so it can never run."""
-
-
 class Gate:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -62,18 +58,24 @@ class Gate:
         return self.report(incident)
 
     async def resume(self, incident: str, *, mark_failed: bool = False, emit: Emit = ignore) -> Report:
-        """Settle an unknown outcome by looking. Nothing is ever run again."""
+        """Settle an unknown outcome by looking, or by a person's word that it failed. Nothing is ever run again."""
         self.report(incident)
         for entry in self._ledger.entries(incident):
-            if entry.proposal.state != "unknown":
+            if entry.proposal.state != "unknown" and not (mark_failed and entry.proposal.state == "failed"):
                 continue
             if is_held(self._private(entry) / "command.lock"):
-                emit(Step(text="The command is still running. Check again when it has finished."))
+                stop = process.how_to_stop(self._private(entry))
+                emit(Step(text=f"The command is still running. Check again when it has finished, or stop it: {stop}"))
+            elif entry.rows_before is None:
+                self._settle(entry, [Check(passed=False, text="The command was never started")], emit)
             elif mark_failed:
                 self._settle(entry, [Check(passed=False, text="A person checked it and marked it failed")], emit)
+                if runs := await checks.unfinished_retries(entry.run, await self._workspace(entry).look(ignore)):
+                    self._ledger.write_off(entry, runs)
             else:
-                toolbox = await self._workspace(entry).look(emit)
-                self._settle(entry, await checks.verify(entry.proposal, entry.run, toolbox, before=None), emit)
+                await self._verify(entry, self._workspace(entry), entry.rows_before, [], emit)
+                if self._ledger.entries(incident)[0].proposal.state == "unknown":
+                    emit(Step(text="It is still unknown. If you have checked and it did not work, add --mark-failed."))
         return self.report(incident)
 
     def _approvable(self, incident: str, digest: str, confirm: str | None) -> Entry:
@@ -99,12 +101,12 @@ class Gate:
                 emit(Step(text="Checking the policy and preconditions again"))
                 workspace = self._workspace(entry)
                 plan = self._planned_again(entry, report, workspace)
-                before = await self._preconditions(entry, workspace)
+                before = await checks.preconditions(plan, entry.run, await workspace.look(ignore))
                 script = pinned_bytes(plan.script, workspace.folder) if plan.script else None
-                self._ledger.note(entry.incident, "started", f"{plan.digest} as {plan.identity}")
+                self._ledger.starting(entry, before)
                 running = process.start(plan, script, self._private(entry), alive)
             except (CopilotError, Unfit, OSError) as error:
-                state: ProposalState = "expired" if isinstance(error, _Outdated) else "pending"
+                state: ProposalState = "expired" if isinstance(error, checks.Outdated) else "pending"
                 self._ledger.move(entry, ["running"], state, "nothing ran", event="released", actor=SYSTEM)
                 why = f"The command could not be started: {error}." if isinstance(error, OSError) else str(error)
                 raise Refused(why) from error
@@ -112,12 +114,17 @@ class Gate:
             ending = await running.wait(emit)
         self._ledger.note(entry.incident, "finished", ending.words)
         exited = Check(passed=None if ending.status is None else ending.status == 0, text=ending.words)
-        if not exited.passed:
+        if exited.passed:
+            await self._verify(entry, workspace, before, [exited], emit)
+        else:
             self._settle(entry, [exited], emit)
-            return
+
+    async def _verify(
+        self, entry: Entry, workspace: Workspace, before: checks.Rows, so_far: list[Check], emit: Emit
+    ) -> None:
         emit(Step(text="Verifying the run and its data"))
         toolbox = await workspace.look(ignore)
-        found = [exited, *await checks.verify(plan, entry.run, toolbox, before)]
+        found = [*so_far, *await checks.verify(entry.proposal, entry.run, toolbox, before)]
         behind = await checks.still_behind(entry.run, toolbox) if all(check.passed for check in found) else []
         self._settle(entry, found, emit, to_do=f"Still to rebuild: {', '.join(behind)}" if behind else None)
 
@@ -139,27 +146,15 @@ class Gate:
             raise Refused("The command, its script, its limits or who would run it has changed. Diagnose again.")
         return plan
 
-    async def _preconditions(self, entry: Entry, workspace: Workspace) -> dict[str, int | None]:
-        toolbox = await workspace.look(ignore)
-        history = await checks.history_of(toolbox)
-        if reason := history.no_rerun(entry.run):
-            raise _Outdated(reason)
-        if entry.run.system != "log" and not any(run.id == entry.run.id and run.broke for run in history.runs):
-            raise Refused(f"The failed run, {entry.run.id}, can no longer be seen. {' '.join(toolbox.gaps())}".strip())
-        if self._ledger.has_run(entry):
-            raise _Outdated(f"Another incident's fix for this run of {entry.run.job} has already been verified.")
-        known = len(toolbox.gaps())
-        states = await checks.written_tables(entry.proposal, toolbox, history)
-        if problems := toolbox.gaps()[known:]:
-            raise Refused(f"Its tables cannot be checked. {' '.join(problems)}")
-        return {state.name: checks.rows_of(state, entry.run) for state in states}
-
     def _settle(self, entry: Entry, found: Sequence[Check], emit: Emit, to_do: str | None = None) -> None:
         results = [check.passed for check in found]
         state: ProposalState = "failed" if False in results else "unknown" if None in results else "verified"
         found = [*found, *([Check(passed=None, text=to_do)] if to_do else [])]
         for check in found:
             emit(Checked(check=check))
+        # Proposals for the same failure were made before this attempt, and know nothing of what it did.
+        for other in self._ledger.fixes_for(entry.run, entry.settings_path):
+            self._ledger.move(other, ["pending"], "expired", f"the fix of {entry.incident} ran first", actor=SYSTEM)
         self._ledger.move(entry, ["running", "unknown"], state, "; ".join(check.text for check in found), checks=found)
 
     def _catch_up(self) -> None:

@@ -6,14 +6,13 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from copilot.events import Emit, Output
-from policies.masking import mask
+from policies.masking import mask, mask_continued
 from tools.actions.base import Plan
 
 MAX_OUTPUT_BYTES = 100_000_000
@@ -53,26 +52,35 @@ def start(plan: Plan, script: bytes | None, private: Path, alive: int) -> "Proce
             start_new_session=True,
             pass_fds=[alive],
         )
+    # From here on the command is running, so nothing may raise as if it had not started.
+    with suppress(OSError):
+        (private / "group").write_text(str(child.pid))
     return Process(child, reader, plan)
+
+
+def how_to_stop(private: Path) -> str:
+    group = private / "group"
+    return f"kill -- -{group.read_text()}" if group.exists() else f"it holds {private / 'command.lock'} open"
 
 
 class Process:
     def __init__(self, child: "subprocess.Popen[bytes]", output: int, plan: Plan) -> None:
         self._child, self._output, self._seconds = child, output, plan.seconds
         # What settings pass on by name is usually a credential, whatever it looks like.
-        self._secrets = [value for name in plan.environment if len(value := os.environ.get(name, "")) >= 8]
+        lines = (line.strip() for name in plan.environment for line in os.environ.get(name, "").splitlines())
+        self._secrets = sorted((line for line in lines if len(line) >= 6), key=len, reverse=True)
+        self._last = ""
         self._partial, self._skipping = b"", False
 
     async def wait(self, emit: Emit) -> Ending:
-        deadline, last = time.monotonic() + self._seconds, deque[str](maxlen=1)
+        deadline = time.monotonic() + self._seconds
         try:
             while True:
                 status = self._child.poll()
                 for line in self._new_lines(finished=status is not None):
-                    last.append(line)
                     emit(Output(line=line))
                 if status is not None:
-                    said = f": {last[0]}" if status and last else ""
+                    said = f": {self._last}" if status and self._last else ""
                     return Ending(status, f"The command exited with status {status}{said}")
                 if time.monotonic() > deadline:
                     return self._stop(f"it ran past its limit of {self._seconds} s")
@@ -95,7 +103,8 @@ class Process:
         for line in filter(None, (line.decode(errors="replace").rstrip() for line in lines)):
             for secret in self._secrets:
                 line = line.replace(secret, "[masked:environment]")
-            yield mask(line)[:_MAX_LINE]
+            self._last = mask(mask_continued(self._last, line))[:_MAX_LINE]
+            yield self._last
 
     def _stop(self, why: str) -> Ending:
         with suppress(ProcessLookupError):

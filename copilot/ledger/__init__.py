@@ -30,6 +30,8 @@ class Entry:
     run: Run
     settings_path: Path | None
     lease_until: datetime | None
+    rows_before: dict[str, int | None] | None
+    """Its tables' rows as the command started. None if it never did."""
 
 
 def _note(connection: Connection, incident: str | None, event: str, detail: str, actor: str | None = None) -> None:
@@ -102,12 +104,28 @@ class Ledger:
         with self._database.transaction() as connection:
             return _entries(connection, proposals.c.state.in_(["pending", "running"]))
 
-    def has_run(self, entry: Entry) -> bool:
-        """Whether a fix for the same failed run, proposed under another incident, has been verified."""
+    def fixes_for(self, failed: Run, settings_path: Path | None) -> list[Entry]:
+        """Every proposal, under any incident, that answers this failed run."""
+        same_run = proposals.c.run["id"].as_string() == failed.id
         with self._database.transaction() as connection:
-            target = select(proposals.c.target).where(proposals.c.id == entry.id).scalar_subquery()
-            others = _entries(connection, (proposals.c.target == target) & (proposals.c.state == "verified"))
-        return any((other.run.id, other.run.ended) == (entry.run.id, entry.run.ended) for other in others)
+            found = _entries(connection, same_run & (incidents.c.settings_path == str(settings_path)))
+        return [entry for entry in found if entry.run.ended == failed.ended]
+
+    def starting(self, entry: Entry, rows_before: dict[str, int | None]) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(update(proposals).where(proposals.c.id == entry.id).values(rows_before=rows_before))
+            _note(connection, entry.incident, "started", f"{entry.proposal.digest} as {entry.proposal.identity}")
+
+    def write_off(self, entry: Entry, runs: list[str]) -> None:
+        """Record that runs which the fix began, and which never reported an end, are over."""
+        with self._database.transaction() as connection:
+            connection.execute(update(proposals).where(proposals.c.id == entry.id).values(dead_runs=runs))
+            _note(connection, entry.incident, "wrote off", ", ".join(runs))
+
+    def dead_runs(self) -> frozenset[str]:
+        with self._database.transaction() as connection:
+            lists = connection.scalars(select(proposals.c.dead_runs).where(proposals.c.dead_runs.is_not(None)))
+            return frozenset(run for runs in lists for run in runs)
 
     def claim(self, entry: Entry, lease_until: datetime) -> None:
         """Take the one right to run a proposal, or raise `Refused`."""
@@ -179,6 +197,7 @@ def _entries(connection: Connection, condition: Any) -> list[Entry]:
             run=Run(**row.run),
             settings_path=Path(row.settings_path) if row.settings_path else None,
             lease_until=row.lease_until,
+            rows_before=row.rows_before,
         )
         for row in connection.execute(query)
     ]

@@ -62,6 +62,8 @@ proposals = Table(
     Column("lease_until", Moment),
     Column("proposal", JSON, nullable=False),
     Column("run", JSON, nullable=False),
+    Column("rows_before", JSON),
+    Column("dead_runs", JSON),
     Column("checks", JSON, nullable=False),
     Index("one_fix_in_flight", "target", unique=True, sqlite_where=text("state IN ('running', 'unknown')")),
 )

@@ -26,7 +26,8 @@ async def triage(question: str, toolbox: Toolbox) -> Finding:
         raise NoEvidence(" ".join(toolbox.gaps()) or "It holds no logs, runs or tables.")
     subject = resolve(question, seen.history.runs, seen.tables)
     finding = _unknown(subject.unknown, seen) if subject.unknown else await _examine(subject, seen, toolbox)
-    gaps = list(dict.fromkeys([*finding.diagnosis.gaps, *seen.gaps, *toolbox.gaps()]))
+    guessed = ["No name here fits the question, so every job was considered."] if subject.is_guess else []
+    gaps = list(dict.fromkeys([*guessed, *finding.diagnosis.gaps, *seen.gaps, *toolbox.gaps()]))
     return replace(finding, diagnosis=finding.diagnosis.model_copy(update={"gaps": gaps}))
 
 
@@ -58,7 +59,7 @@ async def _examine(subject: Subject, seen: Survey, toolbox: Toolbox) -> Finding:
         return await check_health(runs, subject.tables, seen, toolbox, exact=subject.exact)
 
     first = failures[0] if subject.exact else await _furthest_upstream(failures, toolbox)
-    finding = await explain_failure(first, seen, toolbox)
+    finding = await explain_failure(first, seen, toolbox, is_upstream=first is not failures[0])
     others = [f"{run.job} is failing too; ask about it by name." for run in failures[:4] if run.job != first.job]
     return replace(
         finding, diagnosis=finding.diagnosis.model_copy(update={"advice": [*finding.diagnosis.advice, *others]})

@@ -4,22 +4,24 @@ import asyncio
 from collections.abc import Sequence
 from datetime import date
 
-from copilot.report import Diagnosis, Evidence
+from copilot.report import Diagnosis, Evidence, Origin
 from copilot.toolbox import Toolbox
 from copilot.triage.finding import Finding, cite, cite_part
 from copilot.triage.lineage import Lineage, trace
-from copilot.triage.origin import Beginning, find_origin
+from copilot.triage.origin import Beginning, find_origin, lacks_input
 from copilot.triage.reading import Hit, Reading, decisive
 from copilot.triage.survey import Survey, read
 from copilot.triage.tables import TableState, inspect, unseen
 from copilot.triage.wording import WORDING
+from tools.causes import Cause
 from tools.names import short, slug
 from tools.records import LogLine, Run
 
 _MAX_UPSTREAM = 25
 
 
-async def explain_failure(failed: Run, survey: Survey, toolbox: Toolbox) -> Finding:
+async def explain_failure(failed: Run, survey: Survey, toolbox: Toolbox, *, is_upstream: bool = False) -> Finding:
+    """`is_upstream` means that the question was about something that this run feeds."""
     history = survey.history
     attempt = [failed, *history.companions(failed)]
     logs = [log for each in attempt for log in survey.logs.get(each.id, [])]
@@ -52,37 +54,44 @@ async def explain_failure(failed: Run, survey: Survey, toolbox: Toolbox) -> Find
     )
     day = run.partition or next(filter(None, (state.day_written_by(run) for state in written)), None)
 
-    verdicts = [_stated_error(each) for each in attempt if each.error and each.broke]
-    hit = decisive([*readings, *verdicts])
-    beginning = find_origin(hit, run, last_good, upstream, day)
-    no_rerun = history.no_rerun(failed) or _double_load(beginning, upstream, day)
+    run = run.model_copy(update={"partition": day})
+
+    readings = [*readings, *(_stated_error(each) for each in attempt if each.error and each.broke)]
+    hit = decisive(readings)
+    cause = hit.signature.cause if hit else "missing_input" if lacks_input(run, upstream) else None
+    beginning = find_origin(cause, hit, run, last_good, upstream) if cause else None
+    origin = beginning.origin if beginning else None
+    if is_upstream and cause and outputs and not origin:
+        origin = Origin(asset=outputs[0], change="upstream_failure")
+    no_rerun = history.no_rerun(failed) or _double_load(origin, upstream, day)
     is_mended = any(retry.state == "succeeded" for retry in history.retries(failed))
     impact = [] if is_mended else lineage.impact(outputs)
+    cautions = [] if no_rerun else _cautions(origin, written, day)
 
     gaps = unseen(upstream)
-    if not readings and not hit:
+    if not logs and not hit:
         gaps.append(f"No log of {run.id} was found.")
     if not outputs:
         gaps.append(f"Nothing says which tables {run.job} writes, so its impact is unknown.")
     diagnosis = Diagnosis(
-        status="diagnosed" if hit else "inconclusive",
-        summary=_summary(run, hit, beginning),
-        cause=hit.signature.cause if hit else None,
-        origin=beginning.origin if beginning else None,
+        status="diagnosed" if cause else "inconclusive",
+        summary=_summary(run, cause, beginning),
+        cause=cause,
+        origin=origin,
         run=run.id,
         evidence=[
-            *_why(hit, [*readings, *verdicts]),
+            *_why(hit, readings),
             *(beginning.evidence if beginning else []),
             *_that_it_failed(run, readings),
             *_consequences(written, day, lineage, impact),
         ],
         impact=impact,
         gaps=gaps,
-        advice=[no_rerun] if no_rerun else _advice(hit, beginning, written, day),
+        advice=[no_rerun or _advice(cause, hit), *cautions],
     )
     remedy = hit.signature.remedy if hit else "heap"
     around = frozenset([*upstream_names, *outputs, *impact])
-    return Finding(diagnosis, run, last_good, remedy, no_rerun, around, tuple(log.id for log in logs))
+    return Finding(diagnosis, run, last_good, remedy, no_rerun, around, tuple(log.id for log in logs), tuple(cautions))
 
 
 async def _described(toolbox: Toolbox, run: Run) -> Run:
@@ -109,9 +118,9 @@ def _stated_error(run: Run) -> Reading:
     return Reading([LogLine(where=run.where, line=line, before=before) for before, line in pairs], is_verdict=True)
 
 
-def _double_load(beginning: Beginning | None, upstream: Sequence[TableState], day: date | None) -> str | None:
-    for state in upstream if day and beginning and beginning.origin.change == "volume_spike" else ():
-        if day and beginning and state.name == beginning.origin.asset and (loads := state.loads(day)):
+def _double_load(origin: Origin | None, upstream: Sequence[TableState], day: date | None) -> str | None:
+    for state in upstream:
+        if day and origin == Origin(asset=state.name, change="volume_spike") and (loads := state.loads(day)):
             return (
                 f"{short(state.name)} was loaded {len(loads)} times for {day} ({', '.join(run.id for run in loads)}). "
                 "Remove any duplicates first: a rerun with more room would carry them downstream."
@@ -119,12 +128,12 @@ def _double_load(beginning: Beginning | None, upstream: Sequence[TableState], da
     return None
 
 
-def _summary(run: Run, hit: Hit | None, beginning: Beginning | None) -> str:
-    if hit is None:
+def _summary(run: Run, cause: Cause | None, beginning: Beginning | None) -> str:
+    if cause is None:
         return (
             f"{run.job} {'was cancelled' if run.state == 'cancelled' else 'failed'}, and no known cause fits its logs."
         )
-    return f"{run.job} {WORDING[hit.signature.cause].happened}" + (f": {beginning.words}." if beginning else ".")
+    return f"{run.job} {WORDING[cause].happened}" + (f": {beginning.words}." if beginning else ".")
 
 
 def _why(hit: Hit | None, readings: Sequence[Reading]) -> list[Evidence]:
@@ -163,15 +172,18 @@ def _consequences(
     return evidence
 
 
-def _advice(hit: Hit | None, beginning: Beginning | None, written: Sequence[TableState], day: date | None) -> list[str]:
-    if hit is None:
-        return ["Read the quoted error, or ask again with a model: --model gemini."]
-    advice = [hit.signature.advice or WORDING[hit.signature.cause].advice]
-    if beginning and beginning.origin.change == "volume_spike" and beginning.origin.asset:
-        table = short(beginning.origin.asset)
-        advice.append(f"Confirm that the extra rows in {table} are real: they were not checked for duplicates.")
+def _advice(cause: Cause | None, hit: Hit | None) -> str:
+    if cause is None:
+        return "Read the quoted error, or ask again with a model: --model gemini."
+    return (hit.signature.advice if hit else None) or WORDING[cause].advice
+
+
+def _cautions(origin: Origin | None, written: Sequence[TableState], day: date | None) -> list[str]:
+    cautions = []
+    if origin and origin.change == "volume_spike" and origin.asset:
+        cautions.append(f"The extra rows in {short(origin.asset)} were not checked for duplicates.")
     for state in written:
         if day and state.holding(day):
             holds = f"{short(state.name)} already holds {state.rows[day]:,} rows for {day}"
-            advice.append(f"{holds}: a rerun that appends would double them.")
-    return advice
+            cautions.append(f"{holds}: a rerun that appends would double them.")
+    return cautions

@@ -20,6 +20,8 @@ class Finding:
     """Why running the failed job again would be wrong, whatever its cause."""
     lineage: frozenset[str] = frozenset()
     logs: tuple[str, ...] = ()
+    cautions: tuple[str, ...] = ()
+    """What to know before any rerun."""
     unknown: str | None = None
     """What the question named, when nothing goes by that name."""
 

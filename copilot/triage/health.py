@@ -36,14 +36,16 @@ async def check_health(
         gaps.append(f"Only {_MAX_TABLES} of {len(around)} tables were checked; name a pipeline to narrow them.")
 
     check = _Checkup(newest, states, lineage, survey, toolbox, gaps, None if exact else survey.now)
+    feeding = lineage.in_build_order(lineage.reach(named, "upstream"))
+    blocking = (failure for table in feeding for failure in history.open_failures(history.writers(table)))
+    if not exact and (failure := next(blocking, None) or check.hole(feeding)):
+        return await explain_failure(failure, survey, toolbox, is_upstream=not set(failure.outputs) & set(named))
     for state in states:
         if day := check.missing_day(state):
-            source = next(
-                each for each in states if each.name in lineage.reach([state.name], "upstream") and each.lacks(day)
-            )
-            failures = [history.innermost(run) for run in source.writers if run.broke and run.partition in (day, None)]
-            if failure := next((run for run in failures if not history.no_rerun(run)), None):
-                return await explain_failure(failure, survey, toolbox)
+            above = lineage.reach([state.name], "upstream")
+            source = next(each for each in states if each.name in above and each.lacks(day))
+            if failure := check.hole([source.name]):
+                return await explain_failure(failure, survey, toolbox, is_upstream=source.name not in named)
             return check.finding(await check.late(source, day))
     return check.finding(await check.odd_volume() or check.unsettled() or await check.healthy())
 
@@ -71,6 +73,15 @@ class _Checkup:
     def _day_written(self, state: TableState) -> date | None:
         done = (run for run in self.runs if state.name in run.outputs and run.state == "succeeded")
         return max(filter(None, map(state.day_written_by, done)), default=None)
+
+    def hole(self, tables: Sequence[str]) -> Run | None:
+        """A failed run whose day is still missing, however well later days have gone."""
+        history = self.survey.history
+        for state in (state for state in self.states if state.name in tables):
+            for run in (history.innermost(run) for run in state.writers if run.broke):
+                if (day := state.day_written_by(run)) and state.lacks(day) and not history.no_rerun(run):
+                    return run
+        return None
 
     def missing_day(self, state: TableState) -> date | None:
         if (day := self._day_written(state)) and state.lacks(day):
@@ -184,12 +195,10 @@ class _Checkup:
         evidence += [
             cite(each.partition, f"{short(name)} holds {each.partition.day}") for name, each in volumes.items()
         ][-4:]
-        mended = [
-            (run, earlier[0])
-            for run in done
-            if (earlier := [each for each in history.alike(run) if each.system == run.system]) and earlier[0].broke
-        ]
-        evidence += [cite(failed, f"An earlier run of {run.job} failed, and was made good") for run, failed in mended]
+        jobs = {run.job for run in done}
+        failures = latest(run for run in history.runs if run.broke and run.job in jobs and start(run) < start(done[0]))
+        mended = [history.innermost(run) for run in failures if any(retry in done for retry in history.retries(run))]
+        evidence += [cite(run, f"An earlier run of {run.job} failed, and was made good") for run in mended]
         spikes = [volume for volume in volumes.values() if volume.change]
         subject = (
             f"The latest run of {done[0].job} succeeded"

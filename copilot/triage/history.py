@@ -1,8 +1,9 @@
 """How runs relate: which are the same work, which belong together, and whether a failure still stands."""
 
+import operator
 from collections import defaultdict
-from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from collections.abc import Callable, Iterable
+from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
 
 from tools.records import Run
@@ -60,7 +61,7 @@ class History:
         return [
             other
             for other in self.alike(run)
-            if (other.system != run.system or run.system == "log")
+            if (other.system != run.system or (run.system == "log" and other.pipeline != run.pipeline))
             and start(other) <= end(run) + _CLOCK_SKEW
             and start(run) <= end(other) + _CLOCK_SKEW
         ]
@@ -77,12 +78,13 @@ class History:
 
     def retries(self, run: Run) -> list[Run]:
         """Later attempts at the same day's work."""
-        later = self.since(run)
-        other_days = [
-            each for each in later if None not in (each.partition, run.partition) and each.partition != run.partition
-        ]
-        excluded = {each.id for other in other_days for each in (other, *self.companions(other))}
-        return [each for each in later if each.id not in excluded]
+        return self._since_except(run, operator.ne)
+
+    def _since_except(self, run: Run, is_excluded: Callable[[date, date], bool]) -> list[Run]:
+        later, day = self.since(run), run.partition
+        excluded = [each for each in later if day and each.partition and is_excluded(each.partition, day)]
+        ids = {each.id for other in excluded for each in (other, *self.companions(other))}
+        return [each for each in later if each.id not in ids]
 
     def no_rerun(self, run: Run) -> str | None:
         """Why the failed run must not be run again, if there is a reason."""
@@ -93,12 +95,14 @@ class History:
         return f"{run.job} has been tried again since, as {retries[0].id}." if retries else None
 
     def open_failures(self, runs: Iterable[Run]) -> list[Run]:
-        """The failures that are the last word on their job, newest first."""
-        failures = {}
-        for run in (self.innermost(each) for each in latest(each for each in runs if each.state != "running")):
-            if run.broke and not any(later.state == "succeeded" or later.broke for later in self.since(run)):
-                failures[run.id] = run
-        return sorted(failures.values(), key=end, reverse=True)
+        """The failures that are the last word on their job, newest first. A backfill of earlier days mends nothing."""
+        failures = {run.id: run for run in map(self.innermost, latest(run for run in runs if run.broke))}
+        standing = (
+            run
+            for run in failures.values()
+            if not any(later.state == "succeeded" or later.broke for later in self._since_except(run, operator.lt))
+        )
+        return sorted(standing, key=end, reverse=True)
 
     def last_good(self, run: Run) -> Run | None:
         earlier = (other for other in self.alike(run) if other.system == run.system and start(other) < start(run))

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import timedelta
+from itertools import chain
 
 from copilot.report import Evidence, Origin
 from copilot.triage.finding import cite, cite_part
@@ -52,26 +53,28 @@ def _began(asset: str | None, change: Change, words: str, *evidence: Evidence) -
     return Beginning(Origin(asset=asset, change=change), words, list(evidence))
 
 
+def lacks_input(run: Run, upstream: Sequence[TableState]) -> bool:
+    """Whatever words a job fails with, one whose input was not there could not have worked."""
+    return any(late.origin.asset in run.inputs for late in _late(run, upstream))
+
+
 def find_origin(
-    hit: Hit | None, run: Run, last_good: Run | None, upstream: Sequence[TableState], day: date | None
+    cause: Cause, hit: Hit | None, run: Run, last_good: Run | None, upstream: Sequence[TableState]
 ) -> Beginning | None:
     """`upstream` is in build order, so the first table that shows a change is where it entered."""
-    if hit is None:
-        return None
-    cause = hit.signature.cause
-    candidates = [
-        *(_schema(hit, run, last_good, upstream) if cause in _MISFIT else ()),
-        *(_late(run, upstream, day) if cause in _ABSENCE and day else ()),
-        *(_volume(run, upstream, day) if cause in _STRAIN or cause == "duplicate_keys" else ()),
-        *(_own_change(cause, run, last_good) if last_good else ()),
-    ]
-    return next(iter(candidates), None)
+    candidates = chain(
+        _schema(hit, run, last_good, upstream) if hit and cause in _MISFIT else (),
+        _late(run, upstream) if cause in _ABSENCE else (),
+        _volume(run, upstream) if cause in _STRAIN or cause == "duplicate_keys" else (),
+        _own_change(cause, run, last_good) if last_good else (),
+    )
+    return next(candidates, None)
 
 
-def _volume(run: Run, upstream: Sequence[TableState], day: date | None) -> Iterator[Beginning]:
+def _volume(run: Run, upstream: Sequence[TableState]) -> Iterator[Beginning]:
     spikes = {}
     for state in upstream:
-        read = day or max((each for each in state.rows if each <= start(run).date()), default=None)
+        read = run.partition or max((each for each in state.rows if each <= start(run).date()), default=None)
         if read and (volume := state.volume(read)) and volume.change == "volume_spike":
             spikes[state.name] = volume
     # A spike that never reached a table that the run reads did not hurt it.
@@ -81,9 +84,9 @@ def _volume(run: Run, upstream: Sequence[TableState], day: date | None) -> Itera
             yield _began(name, "volume_spike", volume.words, volume.evidence())
 
 
-def _late(run: Run, upstream: Sequence[TableState], day: date) -> Iterator[Beginning]:
+def _late(run: Run, upstream: Sequence[TableState]) -> Iterator[Beginning]:
     for state in upstream:
-        if state.lacks(day) and state.was_due(day, end(run) + timedelta(hours=12)):
+        if (day := run.partition) and state.lacks(day) and state.was_due(day, end(run) + timedelta(hours=12)):
             writer = next((each for each in state.writers if each.partition in (day, None)), None)
             words = f"{short(state.name)} has no rows for {day}"
             if writer and writer.broke:
@@ -100,11 +103,7 @@ def _schema(hit: Hit, run: Run, last_good: Run | None, upstream: Sequence[TableS
     in_error = set(re.findall(r"\w+", hit.line.line.lower()))
     for state in upstream:
         for change in reversed(state.changes):
-            is_recent = (
-                change.time is None
-                or change.time >= since
-                or (state.table and state.table.system == "duckdb" and change.where == state.table.where)
-            )
+            is_recent = change.time is None or change.time >= since
             if is_recent and in_error & {column.lower() for column in change.columns}:
                 words = f"the schema of {short(state.name)} changed"
                 yield _began(

@@ -21,10 +21,13 @@ _FILLER = frozenset(
     batch batches run runs table tables dashboard report sync model query log logs fix check diagnose investigate
     explain rerun retry restart same one first second next previous current new old long running just there""")
 )
+_NAME = r"([\w.-]+(?: [\w.-]+){0,2}?)"
+_TROUBLE = r"(?:fail|die|break|broke|crash|stale|late|red|down|stuck|ok|healthy|fresh|up to date)"
 _NAMING = re.compile(
     r"([\w.-]+)\s+(?:pipeline|job|dag|task|batch|table|dashboard|sync)\b"
-    r"|\bwhy\s+(?:did|is|has|was)\s+(?:the\s+)?([\w.-]+)\s+(?:fail|die|break|broke|crash|stale|late|red)"
-    r"|^\W*([\w.-]+)(?:\s+(?:failed|died|is\s+(?:broken|red|stale|late|down))|\W*$)",
+    rf"|\b(?:did|is|has|was)\s+(?:the\s+)?{_NAME}\s+{_TROUBLE}(?:s|e?d|n|ing)?\b"
+    r"|\b(?:wrong with|happened (?:to|with))\s+(?:the\s+)?([\w.-]+)"
+    rf"|^\W*([\w.-]+)(?:\s+(?:failed|died|is\s+{_TROUBLE})|\W*$)",
     re.IGNORECASE,
 )
 _TOKEN = re.compile(r"[\w:+.-]*\w")
@@ -38,6 +41,8 @@ class Subject:
     exact: bool = False
     """The question picked out these very runs, by id or by date."""
     unknown: str | None = None
+    is_guess: bool = False
+    """No word of the question fits any name, so these are all the runs."""
 
 
 def _alike(word: str, name: str) -> bool:
@@ -91,10 +96,12 @@ def resolve(question: str, runs: Sequence[Run], tables: Sequence[str]) -> Subjec
     best_table = max(by_table.values(), default=0)
     named_tables = [table for table, value in by_table.items() if value == best_table > 0] if best_table > best else []
 
-    subject = {term for groups in _NAMING.findall(question) for term in _terms(" ".join(groups))}
-    known = [*(name for each in relevance for group in each for name in group), *_local(tables)]
-    if subject and not any(_matches(term, known) for term in subject) and (jobs or any(run.pipeline for run in runs)):
-        return Subject([], unknown=" ".join(sorted(subject)))
+    subjects = [word for groups in _NAMING.findall(question) for word in " ".join(groups).split() if _terms(word)]
+    known = [[name for group in each for name in group] for each in relevance] + [[table] for table in tables]
+    # All of a name must fit one thing: `load_customers` is not `load_orders`.
+    fits = any(all(_matches(term, each) for term in _terms(word)) for word in subjects for each in known)
+    if subjects and not fits and (jobs or any(run.pipeline for run in runs)):
+        return Subject([], unknown=" ".join(dict.fromkeys(word.strip(".") for word in subjects)))
     if named_tables:
         return Subject([], tables=named_tables)
     if dag_runs:
@@ -102,4 +109,4 @@ def resolve(question: str, runs: Sequence[Run], tables: Sequence[str]) -> Subjec
     if len(days := days_in(question)) == 1 and jobs:
         that_day = [run for run in chosen if days & {run.partition, start(run).date()}]
         return Subject(that_day, exact=True, unknown=None if that_day else f"a run on {min(days)}")
-    return Subject(chosen)
+    return Subject(chosen, is_guess=bool(terms) and best == 0 and bool(jobs))

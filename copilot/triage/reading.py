@@ -10,6 +10,7 @@ from copilot.triage.signatures import Signature, markers, signatures
 from tools.records import LogLine
 
 _ROUTINE = re.compile(r"^.{0,90}?\b(?:INFO|DEBUG)\b")
+_MILD = re.compile(r"^(?:(?!ERROR|FATAL).){0,90}?\b(?:INFO|DEBUG|WARN|WARNING)\b")
 _ALARM = re.compile(r"error|exception|fatal|fail|kill|denied|exceed|abort", re.IGNORECASE)
 _RETRIED = re.compile(r"\b(?:retrying(?! (?:may|the job))|will retry|will be retried|sleeping before)\b", re.IGNORECASE)
 _NAMED_EXCEPTION = re.compile(r"(?:^|\s)(?:Caused by: )?[\w.$]*[a-z](?:Error|Exception)\b: \S")
@@ -90,10 +91,17 @@ class Reading:
             if best := max(matches, key=lambda hit: hit.weight, default=None):
                 yield best
 
+    @property
+    def errors(self) -> list[Hit]:
+        """The hits that were not logged as mere warnings or notes."""
+        return [hit for hit in self.hits if not _MILD.match(hit.line.line)]
+
     @cached_property
     def outcome(self) -> tuple[Literal["failed", "succeeded"], LogLine] | None:
         failed, succeeded, progress = self._last("failed"), self._last("succeeded"), self._last("progress")
         if succeeded > failed:
+            if relapse := next((hit for hit in self.errors if hit.position > succeeded and hit.weight > 1), None):
+                return "failed", relapse.line
             return "succeeded", self.lines[succeeded]
         # Spark stops cleanly after a failure too, so that counts only when work went on after the last trouble.
         trouble = [hit.position for hit in self.hits if hit.signature.rank != "symptom"]

@@ -128,7 +128,7 @@ def _runs_told_by(
     if alone and len(told) == 1:
         # An executor's log has no ending of its own.
         told[0][1].extend(log for log, _ in fragments if log.job in (None, told[0][0].job))
-    elif alone and not told and (hit := decisive(reading for _, reading in fragments)):
+    elif alone and not told and (hit := decisive(reading for _, reading in fragments if reading.errors)):
         log, reading = next(pair for pair in fragments if hit in pair[1].hits)
         told = [(_run(log, reading, "failed", hit.line), [log for log, _ in fragments])]
     return told, [reading for _, reading in fragments]

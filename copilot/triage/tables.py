@@ -59,6 +59,10 @@ class TableState:
             rows[partition.day] += partition.rows
         return dict(+rows)
 
+    @property
+    def is_counted(self) -> bool:
+        return bool(self.partitions or (self.table and self.table.rows is not None and not self.table.partitioned))
+
     def holding(self, day: date) -> Partition | None:
         return max(
             (each for each in self.partitions if each.day == day and each.rows),
@@ -91,15 +95,9 @@ class TableState:
         earlier = [other for other in self.rows if other < day]
         if day in self.rows or len(earlier) < _MIN_HISTORY:
             return False
-        if (max(earlier) - min(earlier)).days >= 6:
-            # A table that is never filled on Sundays lacks nothing on a Sunday.
-            return (
-                2 * sum(other.weekday() == day.weekday() for other in earlier)
-                >= (max(earlier) - min(earlier)).days // 7
-                > 0
-                or len(earlier) == (max(earlier) - min(earlier)).days + 1
-            )
-        return True
+        # A table that is never filled on Sundays lacks nothing on a Sunday.
+        weeks = (day - min(earlier)).days // 7
+        return 2 * sum(other.weekday() == day.weekday() for other in earlier) >= weeks
 
     @cached_property
     def delay(self) -> timedelta | None:
@@ -148,10 +146,6 @@ async def inspect(toolbox: Toolbox, name: str, writers: Sequence[Run], *, schema
 
 
 def unseen(states: Iterable[TableState]) -> list[str]:
-    """The gap for tables that no source could describe."""
-    names = [
-        short(state.name)
-        for state in states
-        if not state.partitions and not (state.table and state.table.rows is not None)
-    ]
-    return [f"Volume and freshness were not checked for {', '.join(names)}: no source has row counts."] if names else []
+    """The gap for tables whose rows no source could count."""
+    names = ", ".join(short(state.name) for state in states if not state.is_counted)
+    return [f"Volume and freshness were not checked for {names}: no source has the rows for each day."] if names else []

@@ -8,13 +8,15 @@ from policies.masking.formats import mask_formats, mask_private_keys
 from policies.masking.names import is_harmless, marker, secret_kind
 from policies.masking.personal import ID_NAME, mask_personal
 
-__all__ = ["is_masked", "mask", "mask_data"]
+__all__ = ["is_masked", "mask", "mask_continued", "mask_data"]
 
 T = TypeVar("T")
 
 _MARKER = re.compile(r"\[masked:[a-z-]+\]")
 _FLAG = re.compile(r"-{1,2}[\w.-]+")
 _MAX_PASSES = 5
+_DANGLING_NAME = re.compile(r"""([\w.-]+)["']?\s*[:=]\s*(?:[|>]-?)?$""")
+_KEY_BODY = re.compile(r"\s*[A-Za-z0-9+/]+={0,2}")
 
 
 def mask(text: str) -> str:
@@ -25,6 +27,17 @@ def mask(text: str) -> str:
             break
         text = masked
     return text
+
+
+def mask_continued(before: str, line: str) -> str:
+    """Mask a line that is a secret only in the light of the line above it, which this has already been applied to."""
+    if before.endswith(("PRIVATE KEY-----", "PRIVATE KEY BLOCK-----", marker("private-key"))):
+        return marker("private-key") if _KEY_BODY.fullmatch(line) else line
+    if before.endswith((":", "=", "|", ">", "|-", ">-")) and len(line.split()) == 1:
+        named = _DANGLING_NAME.search(before[-100:])
+        if named and (kind := secret_kind(named[1])):
+            return marker(kind)
+    return line
 
 
 def is_masked(text: str) -> bool:

@@ -13,8 +13,8 @@ MAX_QUANTILES = 100
 
 _HAVING = f"HAVING COUNT(*) >= {MIN_GROUP}"
 _ADVICE = (
-    "Select only aggregates such as COUNT(*), COUNT(DISTINCT x), SUM, AVG, MIN or MAX. To break them down by a column, "
-    f"GROUP BY it and add {_HAVING}."
+    "Select only aggregates such as COUNT(*), COUNT(DISTINCT x), SUM, AVG, MIN or MAX. With GROUP BY, or any aggregate "
+    f"but a count, add {_HAVING}."
 )
 # A lambda is among these because DuckDB's `lower(payload -> '$.email')` parses as one, hiding the column.
 _ROW_BY_ROW = (exp.Star, exp.Columns, exp.Window, exp.Lambda)
@@ -47,8 +47,10 @@ def refuse_rows(tree: exp.Expr) -> None:
 def _summaries(select: exp.Select) -> Iterator[exp.Expr]:
     """Check each output column. Yield what is left to check: scalar subqueries, and values shown as they are."""
     group = select.args.get("group")
-    if group and not _has_large_groups(select):
-        raise _refusal(f"Without {_HAVING} as a top-level AND term, a group can be a single row.")
+    outputs = (node for output in select.expressions for node in output.walk(prune=lambda n: isinstance(n, exp.Query)))
+    shows_values = any(_name(node) and _is_summary(node) and not _is_count(node) for node in outputs)
+    if (group or shows_values) and not _has_large_groups(select):
+        raise _refusal(f"Without {_HAVING} as a top-level AND term, a result can come from a single row.")
     keys = {node.name.upper() for node in group.find_all(exp.Column)} if group else set()
     positions = {node.name for node in group.find_all(exp.Literal)} if group else set()
     for position, output in enumerate(select.expressions, 1):
@@ -142,7 +144,8 @@ def _packs(node: exp.Expr) -> bool:
 
 def _has_large_groups(select: exp.Select) -> bool:
     having = select.args.get("having")
-    grouped = {column.name.upper() for column in select.args["group"].find_all(exp.Column)}
+    group = select.args.get("group")
+    grouped = {column.name.upper() for column in group.find_all(exp.Column)} if group else set()
     counts = {output.alias.upper() for output in select.expressions if _is_count(output.unalias())} - grouped
     terms = [having.this] if having else []
     while terms:

@@ -10,6 +10,7 @@ from tools.sources.parsers.dataproc import properties as submitted_properties
 _SUBMIT = ("gcloud", "dataproc", "batches", "submit")
 _URI = r"(?:gs|file|hdfs|https?)://\S+"
 _NAME = r"[\w.:/@-]+"
+_SCENARIOS = "runtimeConfig.autotuningConfig.scenarios"
 _OUTPUT_ONLY = {
     *("name", "uuid", "createTime", "runtimeInfo", "state", "stateMessage", "stateTime", "creator", "operation"),
     "stateHistory",
@@ -33,7 +34,7 @@ _FLAGS = {
     "runtimeConfig.version": ("--version", r"\d+\.\d+"),
     "runtimeConfig.containerImage": ("--container-image", _NAME),
     "runtimeConfig.cohort": ("--cohort", _NAME),
-    "runtimeConfig.autotuningConfig.scenarios": ("--autotuning-scenarios", r"[\w,-]+"),
+    _SCENARIOS: ("--autotuning-scenarios", r"[\w,-]+"),
     "environmentConfig.executionConfig.serviceAccount": ("--service-account", _NAME),
     "environmentConfig.executionConfig.networkUri": ("--network", _NAME),
     "environmentConfig.executionConfig.subnetworkUri": ("--subnet", _NAME),
@@ -88,6 +89,8 @@ def submit_command(batch: Mapping[str, Any], changed: Mapping[str, str], batch_i
     fields = dict(_flattened(inputs))
     if version := fields.get("runtimeConfig.version"):
         fields["runtimeConfig.version"] = ".".join(str(version).split(".")[:2])
+    if scenarios := fields.get(_SCENARIOS):
+        fields[_SCENARIOS] = [str(each).lower().replace("_", "-") for each in scenarios]
     fields["runtimeConfig.properties"] = {**properties(batch), **changed}
     fields["labels"] = {key: value for key, value in fields.get("labels", {}).items() if not key.startswith("goog-")}
 
@@ -122,7 +125,7 @@ def _flattened(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
 
 def _flag_value(value: object) -> str:
     if isinstance(value, dict):
-        value = [f"{key}={item}" for key, item in value.items()]
+        value = [f"{key}={item}" for key, item in sorted(value.items())]
     if not isinstance(value, list):
         return str(value)
     # gcloud splits on commas, silently, unless the value opens with another delimiter between carets.

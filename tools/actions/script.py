@@ -76,7 +76,9 @@ class DateParameter(Arguments):
         return situation.run.partition.isoformat() if situation.run.partition else None
 
     def check(self, name: str, value: date, run: Run) -> None:
-        if run.partition and value != run.partition:
+        if run.partition is None:
+            raise Unfit(f"{name} is unknown: the failed run does not record which day it was working on.")
+        if value != run.partition:
             raise Unfit(f"{name} must be {run.partition}, the day that the failed run was working on.")
 
 

@@ -10,7 +10,8 @@ def server(estate: Estate) -> MCPServer:
     async def list_runs(job: str = "", limit: Limit = 20) -> Result[Run]:
         """Runs of jobs and tasks, newest first. `job` narrows them by job or pipeline name."""
         found = await estate.ask(lambda source: source.runs())
-        runs = [run for run in found.items if slug(job) in f"{run.job} {run.pipeline or ''}"]
+        alive = (run for run in found.items if run.state != "running" or run.id not in estate.dead_runs)
+        runs = [run for run in alive if slug(job) in f"{run.job} {run.pipeline or ''}"]
         runs.sort(key=lambda run: time.timestamp() if (time := run.started or run.ended) else 0, reverse=True)
         listed = first(found, runs, limit, "runs")
         brief = [run.model_copy(update={"code": "", "settings": {}, "spec": {}}) for run in listed.items]

@@ -64,7 +64,9 @@ def _query_tool(estate: Estate, allow_rows: bool) -> Tool | None:
         return reply(found, [_shortened(row) for row in found.items[:MAX_ROWS]], *cut)
 
     query.__doc__ = f"Runs one read-only {dialect} SELECT." + (
-        "" if allow_rows else " It must return aggregates, not rows; with GROUP BY, add HAVING COUNT(*) >= 5."
+        ""
+        if allow_rows
+        else " It must return aggregates, not rows; unless it is one ungrouped count, add HAVING COUNT(*) >= 5."
     )
     return query
 

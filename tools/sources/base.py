@@ -69,6 +69,8 @@ class Estate:
 
     sources: Sequence[Source]
     live: bool
+    dead_runs: frozenset[str] = frozenset()
+    """Runs that never reported an end, and that a person has said are over."""
 
     async def ask(self, question: Callable[[Source], Iterable[FactT]]) -> Result[FactT]:
         def answer(source: Source) -> tuple[list[FactT], list[str]]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from threading import Lock, Timer
 from typing import Any
@@ -36,6 +37,17 @@ _LIKELY_PARTITION_COLUMNS = ("partition_date", "ingest_date", "load_date", "dt",
 
 def _quoted(*parts: str) -> str:
     return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+
+
+def _likely_column(dates: list[str]) -> str | None:
+    return next((name for likely in _LIKELY_PARTITION_COLUMNS for name in dates if name.lower() == likely), None)
+
+
+def _is_loaded_daily(days: list[Partition]) -> bool:
+    """An unbroken week that ended lately. Any other date, such as a birthday, would make a sound table look stale."""
+    if len(days) < 7 or days[-1].day - days[-7].day != timedelta(days=6):
+        return False
+    return 0 <= (datetime.now(UTC).date() - days[-1].day).days <= 7
 
 
 class Warehouse(Source):
@@ -106,25 +118,26 @@ class Warehouse(Source):
                 [(rows,)] = connection.execute(f"SELECT count(*) FROM {_quoted(*parts)}").fetchall()
                 yield Table(where=self._path.name, name=".".join(parts), system="duckdb", columns=columns, rows=rows)
 
-    def partitions(self, table: str) -> Iterator[Partition]:
+    def partitions(self, table: str) -> list[Partition]:
         """DuckDB has no partitions: these are the rows for each day of the table's date column."""
         with self._connect() as connection:
             for parts, columns in self._find(connection, table):
-                if column := self._partition_column(parts, columns):
-                    days = connection.execute(
-                        f"SELECT strftime(CAST({_quoted(column)} AS DATE), '%Y%m%d') AS id, count(*)"
-                        f" FROM {_quoted(*parts)} GROUP BY 1 HAVING regexp_full_match(id, '[1-9][0-9]{{7}}')"
-                    ).fetchall()
-                    for day, rows in days:
-                        yield Partition(where=self._path.name, table=".".join(parts), id=day, rows=rows)
+                dates = [name for name, kind in columns.items() if kind == "DATE"]
+                if column := self._stated_column(parts) or _likely_column(dates):
+                    return self._days(connection, parts, column)
+                if len(dates) == 1 and _is_loaded_daily(days := self._days(connection, parts, dates[0])):
+                    return days
+        return []
 
-    def _partition_column(self, parts: tuple[str, ...], columns: Mapping[str, str]) -> str | None:
-        for name in (".".join(parts), ".".join(parts[1:])):
-            if name in self._partition_columns:
-                return self._partition_columns[name]
-        # Any other date, such as a customer's birthday, would make a healthy table look stale.
-        dates = {name.lower(): name for name, kind in columns.items() if kind == "DATE"}
-        return next((dates[name] for name in _LIKELY_PARTITION_COLUMNS if name in dates), None)
+    def _stated_column(self, parts: tuple[str, ...]) -> str | None:
+        return self._partition_columns.get(".".join(parts)) or self._partition_columns.get(".".join(parts[1:]))
+
+    def _days(self, connection: duckdb.DuckDBPyConnection, parts: tuple[str, ...], column: str) -> list[Partition]:
+        days = connection.execute(
+            f"SELECT strftime(day, '%Y%m%d'), n FROM (SELECT CAST({_quoted(column)} AS DATE) AS day, count(*) AS n"
+            f" FROM {_quoted(*parts)} GROUP BY 1) WHERE year(day) BETWEEN 2000 AND 2099 ORDER BY day"
+        ).fetchall()
+        return [Partition(where=self._path.name, table=".".join(parts), id=day, rows=rows) for day, rows in days]
 
     def query(self, sql: str, max_rows: int) -> Iterable[Row]:
         with self._connect() as connection:

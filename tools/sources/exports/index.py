@@ -7,6 +7,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
+from policies.masking import mask_continued
 from tools.names import slug
 from tools.records import Fact, Link, Log, Partition, Run, SchemaChange, Table
 from tools.sources.digest import Digest, Line, is_frame
@@ -14,7 +15,7 @@ from tools.sources.exports.documents import JsonObjects, YamlObjects, json_start
 from tools.sources.exports.files import READ_ERRORS, File
 from tools.sources.parsers import airflow, bigquery, cloud_logging, dataproc, lineage, text
 from tools.sources.parsers.cloud_logging import Entry
-from tools.sources.parsers.times import time_in
+from tools.sources.parsers.times import Unrecognised, time_in
 
 Parser = Callable[[dict[str, Any], str], Iterable[Fact | Entry]]
 
@@ -167,26 +168,29 @@ def _holds_records(file: File, head: str) -> bool:
 
 def read_records(file: File, problems: list[str]) -> Iterator[Fact | Entry]:
     objects = _objects(file, file.head())
-    unknown, first_unknown = 0, 0
+    unknown, first_unknown = 0, ""
     for number, item in objects or ():
         where = f"{file.label}:{number}"
         try:
             records = list((_parser(item) or _log_object)(item, where))
-        except _MALFORMED:
-            unknown, first_unknown = unknown + 1, first_unknown or number
+        except _MALFORMED as error:
+            unknown, first_unknown = unknown + 1, first_unknown or f"line {number}: {_fault(error)}"
         else:
             yield from records
     problems.extend(objects.problems if objects else ())
     if unknown:
-        problems.append(
-            f"Did not understand {unknown} object(s) in {file.label}, the first at line {first_unknown}: "
-            "not a log entry, run, table or lineage link."
-        )
+        problems.append(f"Did not understand {unknown} object(s) in {file.label}. The first is at {first_unknown}.")
+
+
+def _fault(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"it has no {error}"
+    return str(error) if isinstance(error, Unrecognised) else "a field holds the wrong kind of value"
 
 
 def _log_object(item: dict[str, Any], where: str) -> Iterator[Entry]:
     if not text.is_log_object(item):
-        raise ValueError(where)
+        raise Unrecognised("it is not a log entry, run, table or lineage link")
     message, label = text.log_object_text(item), where.rpartition(":")[0]
     time = time_in(message)
     yield Entry(Log(where=where, id=label, started=time), where, message, time)
@@ -196,6 +200,7 @@ def entry_lines(entry: Entry) -> Iterator[Line]:
     before = ""
     for number, line in enumerate(text.plain_lines(entry.message)):
         if not is_frame(line):
+            line = mask_continued(before, line)
             yield Line(entry.where, line, (_at(entry.time), number), entry.time, before, entry.component)
             before = line
 
@@ -205,6 +210,6 @@ def text_lines(file: File) -> Iterator[Line]:
     for number, raw in enumerate(file.lines(), 1):
         for line in text.plain_lines(raw):
             if not is_frame(line):
-                count += 1
+                count, line = count + 1, mask_continued(before, line)
                 yield Line(f"{file.label}:{number}", line, (0, count), before=before)
                 before = line

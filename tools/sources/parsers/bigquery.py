@@ -60,6 +60,7 @@ def table(item: dict[str, Any], where: str) -> Iterator[Table]:
         name=table_name(item["tableReference"]),
         system="bigquery",
         columns=dict(_columns(item.get("schema", {}).get("fields", []))),
+        partitioned="timePartitioning" in item,
         rows=item.get("numRows") if holds_rows else None,
         modified=timestamp(item.get("lastModifiedTime")) if holds_rows else None,
     )

@@ -17,6 +17,7 @@ _STATES: dict[str, RunState] = {
     "CANCELLED": "cancelled",
 }
 _TABLE = re.compile(r"(?:[a-z][a-z0-9-]{4,29}[.:])?[A-Za-z_]\w*\.[A-Za-z_]\w*")
+_ASSIGNMENT = re.compile(r"[\w.-]+=")
 _WRITES = re.compile(r"(?:^|[-_])(?:out|output|target|dest|destination|dst|sink|to|write)(?:$|[-_])")
 _NAMES_A_TABLE = re.compile(r"table|(?:^|[-_])(?:in|input|source|src|from)(?:$|[-_])")
 
@@ -89,18 +90,18 @@ def _run(item: dict[str, Any], system: System, run_id: str, project: str, state:
 
 
 def _options(arguments: list[str]) -> list[tuple[str, str]]:
-    """`--a=1`, `--a 1` and a bare `1`, as names and values."""
+    """`--a=1`, `--a 1`, `a=1` and a bare `1`, as names and values."""
     options, name = [], ""
     for argument in arguments:
-        if not argument.startswith("-"):
-            options.append((name, argument))
-            name = ""
-        elif "=" in argument:
+        if _ASSIGNMENT.match(argument):
             flag, _, value = argument.lstrip("-").partition("=")
             options.append((flag.lower(), value))
             name = ""
-        else:
+        elif argument.startswith("-"):
             name = argument.lstrip("-").lower()
+        else:
+            options.append((name, argument))
+            name = ""
     return options
 
 

@@ -41,4 +41,4 @@ def plain_lines(raw: str) -> list[str]:
         raw = raw.encode(errors="replace").decode()
     if "\x1b" in raw:
         raw = _COLOUR.sub("", raw)
-    return [line.rstrip() for line in raw.split("\n") if line.strip()]
+    return [line.rstrip() for line in raw.replace("\r", "\n").split("\n") if line.strip()]

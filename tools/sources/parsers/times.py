@@ -13,15 +13,26 @@ _DAY_NAME = re.compile(r"(?:^|[-_.])(?:date|ds|dt|day|partition)$")
 _YEAR_5138 = 1e11
 
 
+class Unrecognised(ValueError):
+    """A parser's own account of what it could not read."""
+
+
 def timestamp(value: object) -> datetime | None:
     """RFC 3339, BigQuery's `2026-03-17 01:12:36 UTC`, or seconds or milliseconds since 1970."""
     if value in (None, ""):
         return None
     text = str(value).removesuffix(" UTC")
-    if re.fullmatch(r"[\d.]+(?:[eE]\d+)?", text):
-        number = float(text)
-        return datetime.fromtimestamp(number / 1000 if number > _YEAR_5138 else number, UTC)
-    parsed = datetime.fromisoformat(text)
+    try:
+        if re.fullmatch(r"[\d.]+(?:[eE]\d+)?", text):
+            number = float(text)
+            parsed = datetime.fromtimestamp(number / 1000 if number > _YEAR_5138 else number, UTC)
+        else:
+            parsed = datetime.fromisoformat(text)
+    except (ValueError, OverflowError, OSError) as error:
+        raise Unrecognised(f"{text[:40]!r} is not a time like 2026-03-17T02:00:00Z") from error
+    # Years such as 0001, 1970 and 9999 are how programs write "never".
+    if not 2000 <= parsed.year < 2100:
+        return None
     return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
@@ -29,7 +40,7 @@ def time_in(line: str) -> datetime | None:
     """The time at the head of a log line."""
     if (found := _IN_LOG.search(line, 0, 60)) and found.start() < 20:
         year, month, day, clock, fraction, zone = found.groups()
-        with suppress(ValueError, OverflowError):
+        with suppress(Unrecognised):
             return timestamp(
                 f"{year if len(year) == 4 else '20' + year}-{month}-{day}T{clock}.{fraction or 0}{zone or ''}"
             )

@@ -32,6 +32,8 @@ def upgrade() -> None:
         sa.Column("lease_until", sa.DateTime),
         sa.Column("proposal", sa.JSON, nullable=False),
         sa.Column("run", sa.JSON, nullable=False),
+        sa.Column("rows_before", sa.JSON),
+        sa.Column("dead_runs", sa.JSON),
         sa.Column("checks", sa.JSON, nullable=False),
     )
     in_flight = sa.text("state IN ('running', 'unknown')")
