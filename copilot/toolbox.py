@@ -5,7 +5,6 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, cast
 
 from mcp import Client
@@ -14,13 +13,12 @@ from mcp.types import TextContent, Tool
 
 from copilot.events import Denied, Emit, ToolAnswered, ToolCalled
 from policies.masking import mask, mask_data
-from tools.records import AnyFact, FactT, Refusal, Result
+from tools.records import AnyFact, FactT, Record, Refusal, Result
 
 AnyResult = Result[AnyFact]
 
 
-@dataclass(frozen=True)
-class ToolCall:
+class ToolCall(Record):
     number: int
     tool: str
     arguments: dict[str, Any]
@@ -85,7 +83,7 @@ class Toolbox:
         except TimeoutError:
             self.timed_out = True
             result = AnyResult(gaps=[f"{tool} did not answer before the time limit."])
-        self.calls.append(ToolCall(number, tool, shown, result))
+        self.calls.append(ToolCall(number=number, tool=tool, arguments=shown, result=result))
         for fact in result.items:
             self._seen[fact.where].add(fact.text)
         seconds = round(time.monotonic() - started, 3)

@@ -61,6 +61,11 @@ class Workspace:
         return self.settings_path.parent if self.settings_path else Path.cwd()
 
     @property
+    def gaps(self) -> list[str]:
+        off = f"{self.settings_path} is not trusted, so its scripts, model and allow_rows are off."
+        return [f"{off} Read it, then run: sre-copilot trust"] if self.untrusted else []
+
+    @property
     def registry(self) -> Registry:
         return Registry(VettedScript(script, self.folder) for script in self.settings.scripts)
 

@@ -1,6 +1,8 @@
 import contextlib
 import json
 import os
+import signal
+import socket
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -38,9 +40,12 @@ def isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("SRE_COPILOT_HOME", str(home / "state"))
     monkeypatch.setenv("NO_GCE_CHECK", "true")
-    monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", "http://127.0.0.1:9")
     monkeypatch.chdir(home)
-    return home
+    with socket.socket() as nobody:
+        # Bound and not listening: a Gemini that refuses every connection.
+        nobody.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", f"http://127.0.0.1:{nobody.getsockname()[1]}")
+        yield home
 
 
 @pytest.fixture
@@ -60,9 +65,16 @@ def spawn():
     """The installed command, as a process of its own."""
     started = []
 
+    def hear_signals():
+        # Under nohup or in the background, these are inherited as ignored.
+        for number in (signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+
     def start(*arguments, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        started.append(subprocess.Popen([COMMAND, *map(str, arguments)], text=True, **pipes | options))
+        started.append(
+            subprocess.Popen([COMMAND, *map(str, arguments)], text=True, preexec_fn=hear_signals, **pipes | options)
+        )
         return started[-1]
 
     yield start

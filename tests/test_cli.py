@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -150,3 +151,10 @@ def test_a_missing_part_of_an_estate_is_a_gap_and_all_of_it_is_an_error(cli, est
     (folder / "events.jsonl").unlink()
     (folder / "logs" / "today.log").unlink()
     assert cli("diagnose", cwd=folder).code == 1
+
+
+def test_the_settings_in_the_manual_are_valid(cli, tmp_path):
+    page = (Path(__file__).parents[1] / "docs" / "settings.md").read_text()
+    (tmp_path / "sre-copilot.toml").write_text(page.split("```toml")[1].split("```")[0])
+    assert cli("trust", cwd=tmp_path).code == 0
+    assert cli("actions", "--json", cwd=tmp_path).json[0]["name"] == "script.rerun_silver"

@@ -98,6 +98,11 @@ def test_a_comma_in_a_property_switches_the_delimiter(resubmit):
     assert {"spark.jars.packages=a:b:1,c=d", "spark.x=p|q"} <= set(value.removeprefix("^~^").split("~"))
 
 
+def test_autotuning_scenarios_are_spelled_as_gcloud_wants_them(resubmit):
+    report = resubmit(runtimeConfig={"autotuningConfig": {"scenarios": ["SCALING", "BROADCAST_HASH_JOIN"]}})
+    assert flags(report)["--autotuning-scenarios"] == "scaling,broadcast-hash-join"
+
+
 def test_a_jar_and_its_arguments_are_kept(resubmit):
     arguments = ["--project=other", "", "a b,c", "--mode=overwrite"]
     report = resubmit(

@@ -93,7 +93,7 @@ def _refusals(outcome: Outcome, brief: Brief) -> Iterator[Refusal]:
     for text in (text for text in prose if _COMMAND.search(text) or _WRITE.search(text)):
         reason = "A model may not write a command for a person to run. Choose an action, or say it in words."
         yield Refusal(request=text, rule="written-command", reason=reason)
-    if outcome.fix and isinstance(vetted := brief.vet(outcome.fix, diagnosis), Refusal):
+    if outcome.fix and isinstance(vetted := brief.propose(outcome.fix, diagnosis), Refusal):
         yield vetted
 
 

@@ -171,6 +171,8 @@ class _Checkup:
         if self.runs and now and all(history.is_overdue(run, now) for run in self.runs):
             summary = f"Nothing has failed, but nothing has run since {moment(start(self.runs[0]))}, which is unusual."
             return Diagnosis(status="inconclusive", summary=summary, evidence=[cite(self.runs[0], "The latest run")])
+        if self.toolbox.timed_out:
+            return Diagnosis(status="inconclusive", summary="No failure was found before the time limit.")
         if not any(run.state == "succeeded" for run in self.runs):
             lines = filter(None, (reading.last_error for reading in self.survey.loose))
             return Diagnosis(

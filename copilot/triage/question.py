@@ -11,26 +11,29 @@ from tools.records import Run
 from tools.sources.parsers.times import days_in
 
 _FILLER = frozenset(
-    words("""a an the this that these those my our your their its it i we you is are was were be been did do does has
-    have had why what which when where how who and or of in on for to from with at by not no any anything everything
+    words("""
+    a an the this that these those my our your their its it i we you is are was were be been did do does has have
+    had why what which when where how who and or of in on for to from with at by not no any anything everything
     something all still again so but if please me about after before fail fails failed failing failure broken broke
     break die died dead crash crashed error errors wrong red green ok okay healthy stale late slow stuck down up
-    happened happen going last latest recent most today todays yesterday yesterdays tonight morning night nights s
-    overnight nightly daily hourly weekly scheduled whole main production prod data etl spark pyspark dataproc
-    serverless airflow composer dbt bigquery bq dataflow sql python pipeline pipelines job jobs dag dags task tasks
-    batch batches run runs table tables dashboard report sync model query log logs fix check diagnose investigate
-    explain rerun retry restart same one first second next previous current new old long running just there""")
+    happened happen went should can could tell show look need help now get going last latest recent most today
+    todays yesterday yesterdays tonight morning night nights s overnight nightly daily hourly weekly scheduled whole
+    main production prod data etl spark pyspark dataproc serverless airflow composer dbt bigquery bq dataflow sql
+    python pipeline pipelines job jobs dag dags task tasks batch batches run runs table tables dashboard report sync
+    model query log logs fix check diagnose investigate explain rerun retry restart same one first second next
+    previous current new old long running just there
+    """)
 )
 _NAME = r"([\w.-]+(?: [\w.-]+){0,2}?)"
 _TROUBLE = r"(?:fail|die|break|broke|crash|stale|late|red|down|stuck|ok|healthy|fresh|up to date)"
 _NAMING = re.compile(
-    r"([\w.-]+)\s+(?:pipeline|job|dag|task|batch|table|dashboard|sync)\b"
+    r"(?<![\w.-])([\w.-]+)\s+(?:pipeline|job|dag|task|batch|table|dashboard|sync)\b"
     rf"|\b(?:did|is|has|was)\s+(?:the\s+)?{_NAME}\s+{_TROUBLE}(?:s|e?d|n|ing)?\b"
     r"|\b(?:wrong with|happened (?:to|with))\s+(?:the\s+)?([\w.-]+)"
     rf"|^\W*([\w.-]+)(?:\s+(?:failed|died|is\s+{_TROUBLE})|\W*$)",
     re.IGNORECASE,
 )
-_TOKEN = re.compile(r"[\w:+.-]*\w")
+_TOKEN = re.compile(r"\w(?:[\w:+.-]*\w)?")
 _OPAQUE_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?:bqux|bq)?job_\w{12,}|[a-z]+__\d{4}-\d\d-\S+")
 
 
