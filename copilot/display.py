@@ -139,7 +139,7 @@ def progress(event: events.Event) -> Text | None:
         case events.ToolCalled():
             return text(("… ", "dim"), (event.tool, "cyan"), (f" {_arguments(event.arguments)}".rstrip(), "dim"))
         case events.Reasoning():
-            return text(("~ " + event.text[:1500], "italic magenta"))
+            return text(("~ " + event.text[:1500].replace("**", ""), "italic"))
         case events.Denied():
             return text(("✗ denied: ", "bold red")) + refusal(event.refusal)
         case events.Output():

@@ -83,3 +83,5 @@ def _run_until_today(folder: Path) -> None:
                 raise CopilotError("This version of DuckDB does not run out of memory where the demo needs it to.")
             if built:
                 pipeline.run(GOLD_REVENUE, start.date(), start + 4 * minute)
+    # Out of memory, DuckDB could not fold its write-ahead log into the file.
+    quietly(_LOAD_MEMORY_MB).warehouse.close()

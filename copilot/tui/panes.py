@@ -66,8 +66,9 @@ class Timeline(Pane):
     def add(self, event: events.Event) -> None:
         if isinstance(event, events.ToolAnswered) and (called := self._entries.get(("call", event.call))):
             mark = ("!", "yellow") if event.gaps and not event.items else ("✓", "green")
-            result = display.text((f" → {event.items} in {event.seconds * 1000:.0f} ms", "dim"))
-            self._entries["call", event.call] = display.text(mark) + called[1:] + result
+            answered = display.text(mark, (f" {event.seconds * 1000:3.0f} ms", "dim")) + called[1:]
+            answered.no_wrap, answered.overflow = True, "ellipsis"
+            self._entries["call", event.call] = answered
         elif line := display.progress(event):
             self._entries[("call", event.call) if isinstance(event, events.ToolCalled) else next(self._numbers)] = line
         if len(self._entries) > _MAX_ENTRIES:

@@ -66,11 +66,13 @@ class Review(Screen[Approval | Rejection | None]):
         state = (proposal.state.upper(), display.STYLES[proposal.state])
         yield Static(display.text(("Review ", "bold"), f"{proposal.action} in {report.estate}  ", state), classes="bar")
         with VerticalScroll(id="body", can_focus=False):
+            changes, *facts = display.proposal_facts(proposal)
             rows = [
                 ("Because", [display.text(report.summary)]),
                 ("Disputed", [display.text((report.disagreement, "yellow"))] if report.disagreement else []),
+                changes,
                 ("Command", [display.text((line, "bold")) for line in display.command_lines(proposal.argv)]),
-                *display.proposal_facts(proposal),
+                *facts,
                 ("Digest", [display.text(proposal.digest, (f"  expires {proposal.expires:%H:%M} UTC", "dim"))]),
             ]
             yield Static(display.labelled(rows))
