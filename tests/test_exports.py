@@ -207,3 +207,12 @@ def test_a_damaged_record_never_raises(tmp_path, data):
     facts = [*source.runs(), *source.tables(), *(line for log in source.logs() for line in source.read_log(log.id))]
     assert all(fact.model_dump_json() for fact in facts)
     assert all(problem.startswith("Did not understand 1 ") for problem in source.problems())
+
+
+def test_a_secret_at_the_head_of_a_log_is_not_kept_as_an_identifier(cli, tmp_path, isolated):
+    secrets = ["Hunter2Hunter2", "OnTheNextLine9", "jane1984doe"]
+    head = f"connecting with password={secrets[0]}\napi_key:\n  {secrets[1]}\nowner {secrets[2]}@example.com\n"
+    (tmp_path / "job.log").write_text(head + LOG)
+    assert cli("diagnose", "--from", tmp_path, "--json").json["cause"] == "permission_denied"
+    stored = (isolated / "state" / "ledger.sqlite").read_bytes().decode(errors="replace")
+    assert [secret for secret in secrets if secret in stored] == []

@@ -4,10 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
-from policies.masking import mask_continued
+from policies.masking import mask, mask_continued
 from tools.names import slug
 from tools.records import Fact, Link, Log, Partition, Run, SchemaChange, Table
 from tools.sources.digest import Digest, Line, is_frame
@@ -78,7 +78,9 @@ class Index:
         """Only the head is read now; most logs in a folder are never asked for."""
         lines = head.split("\n", _HEAD_LINES)[:_HEAD_LINES]
         times = (time_in(line) for raw in lines for line in text.plain_lines(raw))
-        opening = "\n".join([file.label, *(line[:1000] for line in lines)])
+        # Masked here: a word lifted out of its line can no longer be recognised as a secret.
+        continued = accumulate((line[:1000].rstrip() for line in lines), mask_continued)
+        opening = "\n".join([file.label, *map(mask, continued)])
         names = {key: slug(value) for key, value in reversed(_AIRFLOW_NAME.findall(opening))}
         self.text_files[file.label] = file
         self.logs[file.label] = log = Log(
