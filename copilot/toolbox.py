@@ -3,7 +3,6 @@
 import asyncio
 import json
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
@@ -13,7 +12,7 @@ from mcp.types import TextContent, Tool
 
 from copilot.events import Denied, Emit, ToolAnswered, ToolCalled
 from policies.masking import mask, mask_data
-from tools.records import AnyFact, FactT, Record, Refusal, Result
+from tools.records import AnyFact, Fact, FactT, Record, Refusal, Result
 
 AnyResult = Result[AnyFact]
 
@@ -36,7 +35,6 @@ class Toolbox:
         self.timed_out = False
         self._tools, self._emit, self._deadline = tools, emit, deadline
         self._asked: dict[str, asyncio.Task[AnyResult]] = {}
-        self._seen: dict[str, set[str]] = defaultdict(set)
 
     @classmethod
     async def open(cls, servers: Iterable[MCPServer], emit: Emit, deadline: float | None = None) -> "Toolbox":
@@ -50,6 +48,10 @@ class Toolbox:
     @property
     def tools(self) -> list[Tool]:
         return [tool for tool, _ in self._tools.values()]
+
+    @property
+    def facts(self) -> list[Fact]:
+        return [fact for call in self.calls for fact in call.result.items]
 
     async def call(self, tool: str, arguments: Mapping[str, Any]) -> AnyResult:
         """Identical calls share one answer."""
@@ -67,7 +69,8 @@ class Toolbox:
 
     def supports(self, where: str, quote: str) -> bool:
         """Whether some tool really returned these words from this place."""
-        return bool(quote.strip()) and any(_spaced(quote) in _spaced(text) for text in self._seen.get(where, ()))
+        texts = (fact.text for fact in self.facts if fact.where == where)
+        return bool(quote.strip()) and any(_spaced(quote) in _spaced(text) for text in texts)
 
     def deny(self, refusal: Refusal) -> None:
         if refusal not in self.denied:
@@ -84,8 +87,6 @@ class Toolbox:
             self.timed_out = True
             result = AnyResult(gaps=[f"{tool} did not answer before the time limit."])
         self.calls.append(ToolCall(number=number, tool=tool, arguments=shown, result=result))
-        for fact in result.items:
-            self._seen[fact.where].add(fact.text)
         seconds = round(time.monotonic() - started, 3)
         self._emit(ToolAnswered(call=number, tool=tool, items=len(result.items), gaps=result.gaps, seconds=seconds))
         if result.denied:

@@ -14,6 +14,11 @@ def moment(time: datetime | None) -> str:
     return f"{time:%Y-%m-%d %H:%M} UTC" if time else "an unknown time"
 
 
+def time_order(time: datetime | None) -> float:
+    """A sort key under which an unknown time comes first."""
+    return time.timestamp() if time else 0
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 

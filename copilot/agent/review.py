@@ -77,7 +77,7 @@ def faults(outcome: Outcome, brief: Brief, toolbox: Toolbox) -> Iterator[str]:
         elif not any(_SUCCESS.search(each.quote) for each in diagnosis.evidence):
             yield "Healthy needs a quote that shows a run succeeding."
     if finding.failed and diagnosis.cause not in (None, triaged.cause):
-        places = {fact.where for call in toolbox.calls for fact in call.result.items if isinstance(fact, LogLine)}
+        places = {fact.where for fact in toolbox.facts if isinstance(fact, LogLine)}
         if not any(each.where in {*places, finding.failed.where} for each in diagnosis.evidence):
             yield "A cause that triage did not find must also quote the failed run's log or error."
     if diagnosis.origin and diagnosis.origin.asset and diagnosis.origin.asset not in finding.lineage:

@@ -4,7 +4,7 @@ from mcp.server import MCPServer
 from pydantic import Field
 
 from policies.masking import mask
-from tools.records import Log, LogLine, Result
+from tools.records import Log, LogLine, Result, time_order
 from tools.servers.serving import Limit, first, reply, serve
 from tools.sources.base import Estate
 from tools.sources.digest import is_error
@@ -15,7 +15,7 @@ def server(estate: Estate) -> MCPServer:
         """Logs, newest first. `containing` narrows them by id."""
         found = await estate.ask(lambda source: source.logs())
         logs = [log for log in found.items if containing.lower() in log.id.lower()]
-        logs.sort(key=lambda log: log.started.timestamp() if log.started else 0, reverse=True)
+        logs.sort(key=lambda log: time_order(log.started), reverse=True)
         return first(found, logs, limit, "logs")
 
     async def read_log(log: str, limit: Limit = 40) -> Result[LogLine]:

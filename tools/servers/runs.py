@@ -1,7 +1,7 @@
 from mcp.server import MCPServer
 
 from tools.names import slug
-from tools.records import Result, Run
+from tools.records import Result, Run, time_order
 from tools.servers.serving import Limit, first, reply, serve
 from tools.sources.base import Estate
 
@@ -12,7 +12,7 @@ def server(estate: Estate) -> MCPServer:
         found = await estate.ask(lambda source: source.runs())
         alive = (run for run in found.items if run.state != "running" or run.id not in estate.dead_runs)
         runs = [run for run in alive if slug(job) in f"{run.job} {run.pipeline or ''}"]
-        runs.sort(key=lambda run: time.timestamp() if (time := run.started or run.ended) else 0, reverse=True)
+        runs.sort(key=lambda run: time_order(run.started or run.ended), reverse=True)
         listed = first(found, runs, limit, "runs")
         brief = [run.model_copy(update={"code": "", "settings": {}, "spec": {}}) for run in listed.items]
         return Result(items=brief, gaps=[*listed.gaps, *estate.problems()], now=estate.now())

@@ -8,7 +8,7 @@ from functools import cached_property
 from threading import Lock
 from typing import TypeVar
 
-from tools.records import Direction, Link, Log, LogLine, Partition, Run, SchemaChange, Table
+from tools.records import Direction, Link, Log, LogLine, Partition, Run, SchemaChange, Table, time_order
 from tools.sources.base import Source, SourceError
 from tools.sources.digest import Digest, Line, Patterns
 from tools.sources.exports.files import READ_ERRORS, File, LimitError, find_files
@@ -94,7 +94,7 @@ class Exports(Source):
 
     def table_versions(self, table: str) -> Iterable[Table]:
         versions = _named(self._index.tables, table) or []
-        return sorted(versions, key=lambda version: version.modified.timestamp() if version.modified else 0)
+        return sorted(versions, key=lambda version: time_order(version.modified))
 
     def partitions(self, table: str) -> Iterable[Partition]:
         return (_named(self._index.partitions, table) or {}).values()

@@ -9,7 +9,7 @@ from typing import Any
 
 from policies.masking import mask, mask_continued
 from tools.names import slug
-from tools.records import Fact, Link, Log, Partition, Run, SchemaChange, Table
+from tools.records import Fact, Link, Log, Partition, Run, SchemaChange, Table, time_order
 from tools.sources.digest import Digest, Line, is_frame
 from tools.sources.exports.documents import JsonObjects, YamlObjects, json_start, yaml_start
 from tools.sources.exports.files import READ_ERRORS, File
@@ -115,7 +115,9 @@ class Index:
                 self._saw(record.modified)
             case Partition():
                 known_partition = self.partitions[record.table].get(record.id, record)
-                self.partitions[record.table][record.id] = max(record, known_partition, key=lambda p: _at(p.modified))
+                self.partitions[record.table][record.id] = max(
+                    record, known_partition, key=lambda p: time_order(p.modified)
+                )
                 self._saw(record.modified)
             case SchemaChange():
                 self.schema_changes[record.table][record.change] = record
@@ -123,12 +125,8 @@ class Index:
                 self.links[record.source, record.target] = record
 
     def _saw(self, time: datetime | None) -> None:
-        if _at(time) > _at(self.newest):
+        if time_order(time) > time_order(self.newest):
             self.newest = time
-
-
-def _at(time: datetime | None) -> float:
-    return time.timestamp() if time else 0
 
 
 def _looks_like_id(word: str) -> bool:
@@ -137,7 +135,7 @@ def _looks_like_id(word: str) -> bool:
 
 def _merge(first: Run, second: Run) -> Run:
     """Two accounts of one run: the later decides its state, and the other fills in the blanks."""
-    older, newer = sorted((first, second), key=lambda run: (round(_at(run.ended)), len(run.error)))
+    older, newer = sorted((first, second), key=lambda run: (round(time_order(run.ended)), len(run.error)))
     blanks = {name: value for name, value in older if value and not getattr(newer, name) and name != "error"}
     return newer.model_copy(update=blanks)
 
@@ -203,7 +201,7 @@ def entry_lines(entry: Entry) -> Iterator[Line]:
     for number, line in enumerate(text.plain_lines(entry.message)):
         if not is_frame(line):
             line = mask_continued(before, line)
-            yield Line(entry.where, line, (_at(entry.time), number), entry.time, before, entry.component)
+            yield Line(entry.where, line, (time_order(entry.time), number), entry.time, before, entry.component)
             before = line
 
 
