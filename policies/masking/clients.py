@@ -41,7 +41,7 @@ def _after_word(flags: str) -> str:
 def _after_user(flags: str, separator: str) -> str:
     """Return the lead for a value such as `user:password`."""
     user = rf"""[^\s"'{separator}]{{0,128}}+"""
-    return rf"{_after_flag(flags)}(?P<quote>{QUOTE})?{user}{separator}(?!//)"
+    return rf"{_after_flag(flags)}(?P<quote>{QUOTE})?{user}(?<!\[masked){separator}(?!//)"
 
 
 def _after_arguments(count: int) -> str:

@@ -17,6 +17,7 @@ from policies.masking.neighbours import MASK_CONTEXT_LINES as MASK_CONTEXT_LINES
 from policies.masking.neighbours import LineSecret
 from policies.masking.pairs import VALUE_FIELD
 from policies.masking.prefixes import find_message
+from policies.masking.respelling import mask_both_spellings, respell_plainly
 from policies.masking.rows import ROW_HINTS
 from policies.masking.spans import SecretSpan, replace_secrets
 
@@ -55,15 +56,23 @@ def mask_lines(messages: Sequence[str]) -> list[str]:
     What one line shows by itself is left for `mask`.
     """
     text = "\n".join(messages)
-    masked = mask_across_lines(text)
+    masked = _mask_in_any_spelling(text)
     if masked == text:
         return list(messages)
     lines = iter(masked.split("\n"))
     return ["\n".join(islice(lines, message.count("\n") + 1)) for message in messages]
 
 
+def _mask_in_any_spelling(text: str) -> str:
+    if respell_plainly(text) == text:
+        return mask_across_lines(text)
+    uncoloured = strip_colours(text)
+    masked = mask_both_spellings(uncoloured, respell_plainly(uncoloured), mask_across_lines)
+    return text if masked == uncoloured else masked
+
+
 def mask_across_lines(text: str) -> str:
-    """Mask one text as `mask_lines` does. No line is added or removed."""
+    """Mask one text, as it is spelt, by what neighbouring lines show. Every line is kept."""
     if "\\n" in text:
         pieces = _BREAK.split(text)
     elif "\n" in text:
@@ -103,6 +112,6 @@ def _find_secrets(lines: list[str], data: bytes) -> Iterator[LineSecret]:
 
 def _extract_message(line: str) -> str:
     """Return the line without its colours, prefix, list dash and continuation mark."""
-    line = strip_colours(line)
+    line = respell_plainly(strip_colours(line))
     start, end = find_message(line)
     return line[start:end].removeprefix("- ").rstrip("\\ ")

@@ -11,9 +11,10 @@ from policies.masking.commands import find_command_secrets, mask_argv
 from policies.masking.credentials import find_call_secrets
 from policies.masking.formats import mask_formats, mask_private_keys
 from policies.masking.lines import mask_across_lines
-from policies.masking.names import classify_secret_name, format_marker, is_harmless
+from policies.masking.names import MARKER, classify_secret_name, format_marker, is_harmless
 from policies.masking.pairs import NAME_KEY, VALUE_KEY, find_pair_secrets
 from policies.masking.personal import ID_NAME, mask_personal_data
+from policies.masking.respelling import mask_both_spellings, respell_plainly
 from policies.masking.rows import find_row_values
 from policies.masking.spans import replace_secrets
 
@@ -22,7 +23,6 @@ T = TypeVar("T")
 CUT_MARGIN = 4000
 """How far past a cut the rest of a secret, or what shows it to be one, is looked for."""
 
-_MARKER = re.compile(r"\[masked:[a-z-]+\]")
 _FLAG = re.compile(r"-{1,2}[\w.-]+")
 _MAX_PASSES = 5
 _MAX_REMEMBERED_LENGTH = 400
@@ -59,6 +59,13 @@ def _remember_clean(text: str) -> None:
 
 
 def _mask_once(text: str) -> str:
+    plain = respell_plainly(text)
+    if plain == text:
+        return _mask_as_spelt(text)
+    return mask_both_spellings(text, plain, _mask_as_spelt)
+
+
+def _mask_as_spelt(text: str) -> str:
     text = mask_private_keys(text)
     text = mask_across_lines(text)
     for find in (find_row_values, find_command_secrets, find_pair_secrets, find_call_secrets):
@@ -75,7 +82,7 @@ def mask_and_cut(text: str, max_length: int) -> str:
 
 def is_masked(text: str) -> bool:
     """Return whether the text holds a `[masked:<kind>]` marker."""
-    return _MARKER.search(text) is not None
+    return MARKER.search(text) is not None
 
 
 def mask_data(value: T) -> T:

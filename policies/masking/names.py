@@ -6,6 +6,9 @@ from functools import lru_cache
 NAME_HINTS = ("pass", "pw", "secret", "token", "key", "cred", "auth", "cookie", "sig")
 """Lower-case text, one of which every secret's name holds."""
 
+MARKER = re.compile(r"\[masked:([a-z-]+)\]")
+"""What replaces a secret. The group is the secret's kind."""
+
 _MAX_NAME_LENGTH = 200
 _MAX_COUNT_DIGITS = 5
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.e2e.test_secrets import contents
 from tests.patching.test_patches import BAD_CODE, BEFORE_THE_RUN, BUG, GOOD_CODE, add_repository
+from tests.support.copied_text import RESPELLINGS, SECRET_RESPELLINGS
 from tests.support.estates import FILLS_DAY, make_estate
 from tests.support.export_samples import (
     EVEN,
@@ -229,3 +230,46 @@ def test_init_copies_no_secret(cli, isolated, tmp_path, monkeypatch):
     assert "profiles.yml" in result.out
     written = (tmp_path / "sre-copilot.toml").read_text() + contents(isolated / "state")
     assert not leaks(result.out + result.err + written)
+
+
+def test_secrets_that_went_through_a_chat(cli, isolated, tmp_path):
+    forms = (
+        f'{{"password": "x {SECRET}"}} and token = {SECRET} and --api-key {SECRET} '
+        f"and mysql -u etl -p'x {SECRET}' and postgres://etl:{SECRET}@db/shop"
+    )
+    copies = [respell(forms) for respell in SECRET_RESPELLINGS.values()]
+
+    def plant(place):
+        return f"in-the-{place}\n" + "\n".join(copies)
+
+    split = [respell(f'db_password = (\n  "{SECRET}"\n)') for respell in RESPELLINGS.values()]
+    folder = make_estate(tmp_path / "estate", error=f"MemoryError: {plant('error')}")
+    add_repository(cli, folder, {"jobs/build.py": "\n".join([plant("code"), *split])})
+    shown = []
+
+    def run(*arguments, **options):
+        result = cli(*arguments, cwd=folder, **options)
+        assert result.code in (0, 3), result.err
+        shown.append(result.out + result.err)
+        return result
+
+    script = [Calls(("read_code", {"path": "jobs/build.py"})), Fail(400), Fail(400)]
+    with FakeGemini(script) as gemini:
+        question = f"why did build fail? {plant('question')}"
+        report = run("diagnose", question, "--model=gemini", "--json", env=gemini.env).json
+        incident = report["incident"]
+        run("note", incident, plant("note"))
+        run("reject", incident, "--because", plant("reason"))
+        follow_up = f"could the driver be to blame? {plant('reply')}"
+        run("ask", incident, follow_up, "--model=gemini", "--json", env=gemini.env)
+    run("show", incident, "--json")
+    run("capture", incident, tmp_path / "capture")
+    ways_out = {
+        "terminal": ("".join(shown), "question note reason"),
+        "model": ("".join(request.raw for request in gemini.requests), "question code reply"),
+        "capture": (contents(tmp_path / "capture"), "question error code"),
+        "ledger": (contents(isolated / "state"), "question error code note reason reply"),
+    }
+    assert [way for way, (text, _) in ways_out.items() if leaks(text)] == []
+    for way, (text, places) in ways_out.items():
+        assert [place for place in places.split() if f"in-the-{place}" not in text] == [], way
