@@ -68,7 +68,7 @@ def _recover(fault: Fault, report: Report, company: Company, on_call: OnCall) ->
     if not fault.must_recover:
         return report
     company.wait_until_settled()
-    if (report["recovery"] or {}).get("state") == "unfinished":
+    if (report["recovery"] or {}).get("state") in ("waiting", "unfinished"):
         # A fix may start runs that outlast it, as unpausing does. They have ended now.
         report = on_call.command("resume", report["incident"])
     return report

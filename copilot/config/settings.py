@@ -177,7 +177,8 @@ class Settings(SettingsSection):
             tables = ", ".join(self.estate.replaced)
             yield f"It lets a fix run on {tables} when its partition has rows."
         for task, written in self.estate.task_tables.items():
-            yield f"It declares that {task} writes only {', '.join(written)}."
+            tables = f"only {', '.join(written)}" if written else "no table"
+            yield f"It declares that {task} writes {tables}."
         scripts = [f"script.{script.name}" for script in self.scripts if script.repeatable]
         repeatable = ", ".join([*self.estate.repeatable, *scripts])
         if repeatable:

@@ -92,7 +92,9 @@ class RecoveryAdvancer:
             await self._follow_catch_up(restarted_dag)
             return
         may_renew = self.is_resumed or self.report.cause in MISSING_INPUT_CAUSES
-        if recovery.claimed_state or recovery.state == "waiting" or (lapsed_step and may_renew):
+        has_no_fix = not steps and recovery.state == "unfinished"
+        is_unsettled = recovery.state == "waiting" or (has_no_fix and self.is_resumed)
+        if recovery.claimed_state or is_unsettled or (lapsed_step and may_renew):
             await self._diagnose_again(lapsed_step)
 
     async def _has_ended(self, stop: ProposalRecord) -> bool:

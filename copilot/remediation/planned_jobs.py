@@ -108,11 +108,11 @@ async def _plan_job(planner: WritePlanner, plan: Plan, run: Run) -> PlannedJob:
     return PlannedJob(
         name=_get_job_name(run),
         engine_runs=[*writers, *started_runs],
-        aliases=_collect_aliases(equivalent_runs),
+        aliases=collect_aliases(equivalent_runs),
         targets=await tables_written.plan_targets(planner),
         has_retries=any(equivalent.retries > 0 for equivalent in equivalent_runs),
         never_wrote=not tables_written.finished and all(map(planner.has_left_no_rows, writers)),
-        writes_nothing=_writes_nothing(run),
+        writes_nothing=writes_nothing(run),
         may_write_more=has_partial_task or (has_only_logged_tables and not plan.writes),
     )
 
@@ -235,7 +235,7 @@ def _get_job_name(run: Run) -> str:
     return run.job
 
 
-def _collect_aliases(runs: Sequence[Run]) -> frozenset[str]:
+def collect_aliases(runs: Sequence[Run]) -> frozenset[str]:
     """Return each run's name as `job` and as `pipeline/job`, without a mapped task's index."""
     aliases = set()
     for run in runs:
@@ -246,7 +246,8 @@ def _collect_aliases(runs: Sequence[Run]) -> frozenset[str]:
     return frozenset(aliases)
 
 
-def _writes_nothing(run: Run) -> bool:
+def writes_nothing(run: Run) -> bool:
+    """Return whether the task is of a kind that writes no table."""
     if run.traits.is_orchestrator and manages_cluster(run):
         return True
     is_placeholder = run.spec.get("operator") in _PLACEHOLDER_OPERATORS

@@ -7,23 +7,21 @@ from collections.abc import Sequence
 from datetime import date, timedelta
 
 from copilot.domain.report import Origin, Proposal, Recovery, Report
-from copilot.evidence.lineage import fetch_lineage
 from copilot.evidence.run_history import RunHistory, get_start_time, list_latest_runs
 from copilot.ledger.rows import ProposalRecord
 from copilot.ledger.store import Ledger
 from copilot.remediation.bulk.offering import BulkOfferer
+from copilot.remediation.later_tasks import LaterTaskChecker
 from copilot.remediation.wrong_data import describe_wait
 from copilot.triage.data.commits import list_sql_changes, list_sql_edits
 from copilot.triage.data.request import Contents, request_contents
-from copilot.triage.data.task_order import list_later_tasks
-from copilot.triage.detectors.context import join_names
 from copilot.triage.scope import widen
 from copilot.triage.scope.inventory import Inventory, build_inventory
 from copilot.triage.scope.situation import build_situation
 from copilot.workspace.workspace import WorkspaceConnection
 from tools.actions.plan import VerificationCheck
 from tools.names import shorten_table_name
-from tools.records import FaultOrigin, MeasureShift, Run
+from tools.records import FaultOrigin, Run
 from tools.records.measures import ContentsRequest
 
 
@@ -132,35 +130,25 @@ class DataRebuilder:
         to_do = []
         if not all(check.passed for check in checks):
             to_do.append("Check the tables that could not be compared.")
-        later_tasks = list_later_tasks(self._tables, (await self._fetch_inventory()).history)
-        spread = await self._find_spread(later_tasks)
-        if spread:
-            checks.append(VerificationCheck(passed=False, text=spread.text.removesuffix(".")))
-            name = shorten_table_name(spread.table)
-            to_do.append(f"Correct {name}. Its task ran after the wrong data was written.")
-        unchecked_jobs = join_names(task.job for task in later_tasks if not task.outputs)
-        if unchecked_jobs:
-            to_do.append(
-                f"Check what these tasks wrote or sent, as they may have used the wrong data: "
-                f"{unchecked_jobs}. Their tables are not known."
-            )
+        checker = LaterTaskChecker(
+            report=self._report,
+            tables=self._tables,
+            days=self._days,
+            history=(await self._fetch_inventory()).history,
+            connection=self._connection,
+        )
+        for result in await checker.check_tasks():
+            checks.append(result.check)
+            if result.to_do:
+                to_do.append(result.to_do)
+        if to_do:
+            to_do.append(f"To check again, run: sre-copilot resume {self._report.incident}")
         return Recovery(
             state="recovered" if all(check.passed for check in checks) else "unfinished",
             steps=_list_actions(steps),
             checks=tuple(checks),
             to_do=tuple(to_do),
         )
-
-    async def _find_spread(self, later_tasks: Sequence[Run]) -> MeasureShift | None:
-        """Return a fault on the bad days in a later task's table whose inputs are not known."""
-        outputs = list(dict.fromkeys(table for task in later_tasks for table in task.outputs))
-        if not outputs:
-            return None
-        lineage = await fetch_lineage(self._tool_client, upstream_of=outputs)
-        tables = tuple(table for table in outputs if not lineage.list_parents(table))
-        request = ContentsRequest(tables=tables, days=tuple(self._days), is_day_exact=True)
-        contents = await request_contents(request, self._tool_client)
-        return contents.path[-1] if contents.path else None
 
     async def _describe_correction(self, fault: FaultOrigin, history: RunHistory) -> str | None:
         """Return what has been corrected, or None if a rebuild would only repeat the fault."""

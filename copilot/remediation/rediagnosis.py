@@ -15,6 +15,7 @@ from copilot.remediation.bulk.progress import assess_incident
 from copilot.remediation.corrected_causes import note_signs_of_correction, with_correction
 from copilot.remediation.offers import StepOfferer
 from copilot.remediation.proposer import Proposer
+from copilot.remediation.released_work import describe_unfinished_work
 from copilot.remediation.steps import is_held_up
 from copilot.triage.diagnose import run_triage
 from copilot.triage.finding import Finding
@@ -67,11 +68,24 @@ async def diagnose_again(
         checks=tuple(_list_diagnosis_checks(finding, connection)),
         to_do=(*gap_texts(connection.workspace.gaps), *next_steps),
     )
+    if finding.diagnosis.status == "healthy":
+        unfinished = await describe_unfinished_work(report, scope, connection.tool_client)
+        if unfinished:
+            ledger.set_recovery(report.incident, _build_wait(unfinished, report.incident))
+            return
     if recovery.state == "recovered" and len(report.failed_runs) > 1:
         # The new diagnosis speaks for only one of the runs.
         recovery = await assess_incident([], report, connection, ledger)
     if report.recovery or refusals or is_held_up(report) or recovery.state == "recovered":
         ledger.set_recovery(report.incident, recovery)
+
+
+def _build_wait(unfinished: str, incident: str) -> Recovery:
+    return Recovery(
+        state="waiting",
+        checks=(VerificationCheck(passed=None, text=unfinished),),
+        to_do=(f"When its run has ended, run: sre-copilot resume {incident}",),
+    )
 
 
 async def _triage_again(scope: Scope, report: Report, connection: WorkspaceConnection) -> Finding:
@@ -147,4 +161,5 @@ def _list_next_steps(proposer: Proposer, *, is_resumed: bool) -> list[str]:
         return [describe_further_wait(proposer.incident) if is_resumed else proposer.wait_advice]
     if finding.diagnosis.status == "healthy":
         return []
-    return list(finding.diagnosis.advice)
+    check_again = f"To check again, run: sre-copilot resume {proposer.incident}"
+    return list(finding.diagnosis.advice) or [check_again]

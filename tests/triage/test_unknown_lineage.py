@@ -62,11 +62,24 @@ class Library:
             for statement in statements:
                 warehouse.execute(statement)
 
-    def declare(self, *tasks):
+    def declare(self, *tasks, **others):
+        tables = {name: TASK_TABLES[name] for name in tasks} | others
         lines = ["[estate]", f'airflow = "{self.airflow.url}"', 'warehouse = "library.duckdb"']
-        lines += ['dbt = "."', *(f"task_tables.{name} = {TASK_TABLES[name]}" for name in tasks)]
+        lines += ['dbt = "."', *(f"task_tables.{name} = {tables[name]}" for name in tables)]
         (self.folder / "sre-copilot.toml").write_text("\n".join(lines))
         self._cli("trust")
+
+    def run_again(self, name, minutes):
+        """Make the task of the newest DAG run start this long after the diagnosis."""
+        instance = next(item for item in self.airflow.task_instances if item["task_id"] == name)
+        instance["start_date"] = (NOON + timedelta(minutes=minutes)).isoformat()
+        instance["end_date"] = (NOON + timedelta(minutes=minutes + 1)).isoformat()
+
+    def diagnose_and_correct(self):
+        self.query(SCALE.format(1000), BUILD, POST)
+        incident = self.run("diagnose", "main.dues looks wrong")["incident"]
+        self.query(SCALE.format(0.001), BUILD)
+        return incident
 
     def run(self, *arguments):
         return self._cli(*arguments, "--json").json
@@ -92,6 +105,31 @@ def test_wrong_data_has_not_recovered_until_a_later_tasks_table_has(library):
     assert recovery["state"] == "unfinished"
     assert "billing.branch_fines" in recovery["to_do"][0]
     library.query(POST)
+    assert library.run("resume", incident)["recovery"]["state"] == "recovered"
+
+
+@pytest.mark.parametrize("tables", [{}, {"post_fines": ["ledger.elsewhere"]}])
+def test_a_later_task_that_cannot_be_checked_has_to_run_again(library, tables):
+    library.declare("load_loans", "transform", **tables)
+    incident = library.diagnose_and_correct()
+    # It ran again too early: before its input was rebuilt.
+    library.run_again("post_fines", 5)
+    library.run_again("transform", 10)
+    recovery = library.run("resume", incident)["recovery"]
+    assert recovery["state"] == "unfinished"
+    assert "post_fines" in recovery["to_do"][0]
+    library.run_again("post_fines", 15)
+    assert library.run("resume", incident)["recovery"]["state"] == "recovered"
+
+
+def test_a_later_task_that_writes_no_table_holds_nothing_up(library):
+    library.declare("load_loans", "transform")
+    incident = library.diagnose_and_correct()
+    # The next night's run does not redo the bad day.
+    for position, name in enumerate(TASK_TABLES):
+        library.airflow.task_instances.append(task(name, DUE + DAY, position, 1, dag="library"))
+    assert library.run("resume", incident)["recovery"]["state"] == "unfinished"
+    library.declare("load_loans", "transform", post_fines=[])
     assert library.run("resume", incident)["recovery"]["state"] == "recovered"
 
 

@@ -17,7 +17,8 @@ async def list_possible_inputs(
     Loaders often run one after another, so a table that is only loaded is not counted.
     """
     earlier_tables: list[str] = []
-    for writer in _list_writing_tasks([table], history):
+    writers = [run for run in history.list_writers(table) if run.traits.is_orchestrator]
+    for writer in [run for run in writers if run.state == "succeeded"][:1]:
         for task in _list_good_siblings(writer, history):
             if get_end_time(task) <= get_start_time(writer):
                 earlier_tables += task.outputs
@@ -31,21 +32,16 @@ async def list_possible_inputs(
 def list_later_tasks(tables: Collection[str], history: RunHistory) -> list[Run]:
     """Return a run of each task that followed a writer of the tables, and writes none of them."""
     by_job: dict[str, Run] = {}
-    for writer in _list_writing_tasks(tables, history):
+    # A writer that was cleared alone is the last task of its DAG run, so every DAG run is used.
+    writers = [run for table in tables for run in history.list_writers(table)]
+    for writer in writers:
+        if not writer.traits.is_orchestrator or writer.state != "succeeded":
+            continue
         for task in _list_good_siblings(writer, history):
-            is_later = get_start_time(task) >= get_end_time(writer)
+            is_later = writer.job in task.upstream or get_start_time(task) >= get_end_time(writer)
             if is_later and not task.is_sensor and set(tables).isdisjoint(task.outputs):
                 by_job.setdefault(task.job, task)
     return list(by_job.values())
-
-
-def _list_writing_tasks(tables: Collection[str], history: RunHistory) -> list[Run]:
-    """Return the newest good task that wrote each table, where there is one."""
-    tasks = []
-    for table in tables:
-        writers = [run for run in history.list_writers(table) if run.traits.is_orchestrator]
-        tasks += [run for run in writers if run.state == "succeeded"][:1]
-    return tasks
 
 
 def _list_good_siblings(task: Run, history: RunHistory) -> list[Run]:

@@ -3,7 +3,7 @@
 import pytest
 import time_machine
 
-from tests.support.airflow_replies import DAY, NOW, TODAY, Replies, stamp
+from tests.support.airflow_replies import DAY, NOW, TODAY, Replies, minutes, stamp
 from tests.support.fakes.airflow_scheduler import FakeScheduler
 
 
@@ -50,6 +50,44 @@ def test_resume_sees_that_a_stopped_scheduler_is_back(cli, server, diagnose):
     assert cli(*resume).json["recovery"]["state"] == "unfinished"
     airflow.set_health("scheduler", "healthy", NOW)
     assert cli(*resume).json["recovery"]["state"] == "recovered"
+
+
+@pytest.mark.parametrize("question", ["why is orders not starting?", ""])
+def test_a_hold_up_is_over_when_the_released_run_has_succeeded(cli, server, question):
+    airflow = server.replies
+    due = NOW - minutes(30)
+    airflow.add_dag("orders", due - DAY, next_due=due + DAY, cron="30 5 * * *")
+    airflow.add_pool("warehouse", 0, 0)
+    airflow.start("orders", "scheduled", due, pool="warehouse")
+    report = cli("diagnose", question, "--airflow", server.url, "--json").json
+    assert report["cause"] == "no_capacity"
+
+    def resume():
+        return cli("resume", report["incident"], "--json").json["recovery"]
+
+    airflow.pools[-1] |= {"slots": 2, "open_slots": 1}
+    airflow.tasks[-1] |= {"state": "running", "start_date": stamp(NOW), "queued_when": stamp(NOW)}
+    assert resume()["state"] != "recovered"
+    airflow.tasks[-1] |= {"state": "success", "end_date": stamp(NOW)}
+    assert resume()["state"] == "waiting"
+    airflow.runs[-1] |= {"state": "success", "end_date": stamp(NOW)}
+    assert resume()["state"] == "recovered"
+
+
+def test_an_unpaused_dag_has_to_run_for_an_update_that_has_just_come(
+    cli, server, diagnose, approve
+):
+    airflow = server.replies
+    asset = "gs://lake/samples"
+    fields = {"dataset_expression": {"all": [asset]}, "is_paused": True}
+    airflow.add_dag("orders", TODAY, next_due=None, cron="Dataset", **fields)
+    server.queued_events = [{"uri": asset, "dag_id": "orders", "created_at": stamp(NOW)}]
+    report = approve(diagnose()).json
+    assert (report["proposals"][0]["state"], report["recovery"]["state"]) == ("verified", "waiting")
+    server.queued_events = []
+    airflow.add_run("orders", NOW, "success")
+    airflow.add_task("orders", NOW, "load", "success")
+    assert cli("resume", report["incident"], "--json").json["recovery"]["state"] == "recovered"
 
 
 def test_an_unpaused_dag_recovers_once_it_has_run(server, diagnose, approve):

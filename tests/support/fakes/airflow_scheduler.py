@@ -19,12 +19,14 @@ class FakeScheduler(FakeAirflow2):
         self.task_instances = replies.tasks
         self.on_unpause = lambda: None
         self.triggered_state = "success"
+        self.queued_events = []
 
     def _route(self, request):
         for method, path, handler in (
             ("GET", f"{DAG}/details", self._get_dag),
             ("GET", "/api/v1/pools", self._list_pools),
             ("GET", f"{DAG}/dagRuns/[^/]+/taskInstances/([^/]+)/dependencies", self._list_holds),
+            ("GET", f"{DAG}/datasets/queuedEvent", self._list_queued_events),
             ("PATCH", DAG, self._patch_dag),
             ("POST", f"{DAG}/dagRuns", self._trigger),
         ):
@@ -59,6 +61,12 @@ class FakeScheduler(FakeAirflow2):
 
     def _list_pools(self, _):
         return {"pools": self.replies.pools, "total_entries": len(self.replies.pools)}
+
+    def _list_queued_events(self, _, dag):
+        events = [event for event in self.queued_events if event["dag_id"] == dag]
+        if not events:
+            raise ApiProblemError(404, "Queue event not found")
+        return {"queued_events": events, "total_entries": len(events)}
 
     def _list_holds(self, _, dag, task):
         return self.replies.others.get(f"{dag}.{task}.dependencies", {"dependencies": []})
