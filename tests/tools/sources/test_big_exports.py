@@ -81,6 +81,19 @@ def test_a_secret_stays_masked_when_its_name_is_a_repeat(tmp_path, order, entrie
     assert "MadeUp" not in shown
 
 
+@pytest.mark.parametrize("order", [1, -1], ids=["oldest first", "newest first"])
+def test_rare_entries_are_kept_among_entries_that_all_differ(tmp_path, monkeypatch, order):
+    monkeypatch.setattr(entry_store, "_MAX_HELD_BYTES", 10**7)
+    chance = random.Random(0)
+    names = ["".join(chance.choices("ghijklmn", k=12)) for _ in range(3000)]
+    messages = [f"read {name} with 0 failures" for name in names]
+    rare = ["Upload failed: the lease went to another owner", "read ValueError with 0 failures"]
+    messages[1500:1500] = [*rare, "read x with 0 failures\nretrying"]
+    source = open_export(tmp_path, messages, order=order)
+    shown = {line.line for line in source.read_log("job")}
+    assert {*rare, "retrying", *messages[:50], *messages[-250:]} <= shown
+
+
 def test_a_search_finds_an_entry_that_a_digest_collapses(tmp_path):
     source = open_export(tmp_path, [f"read block {number}." for number in range(3000)])
     assert [line.line for line in source.search_logs("block 777.", None)] == ["read block 777."]

@@ -1,46 +1,36 @@
 """Reduces a log of any length to the lines that can explain it, in constant memory."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
-from heapq import nlargest
 from itertools import chain, pairwise
-from operator import attrgetter
+from operator import attrgetter, itemgetter
+from typing import get_args
 
 from policies.masking.masker import mask
 from tools.records import LogLine
 from tools.sources.logs.keywords import (
     ERROR_WORDS,
     FAILURE_PATTERN,
-    FATAL_PATTERN,
     STATUS_CODE_PATTERN,
-    SUCCESS_WORDS,
-    WARNING_WORDS,
+    LineKind,
+    classify_line,
     is_stack_frame,
 )
+from tools.sources.logs.keywords import SEVERE_PATTERN as SEVERE_PATTERN
+from tools.sources.logs.thinning import MAX_DISTINCT_LINES, thin_out
 from tools.sources.parsers.times import find_log_time
 
 MAX_LINE_LENGTH = 2000
 # How much of a very long line is kept in memory until the digest is finished.
 _MAX_HELD_LENGTH = 16_000
-# How many distinct lines are kept from each end of a log.
-_KEEP_FIRST = 50
-_KEEP_LAST = 250
-# How many are kept from its middle.
-_KEEP_UNUSUAL = 30
 _MAX_FATAL_EXCERPTS = 4
 
-# `sampling` gives this pattern to RE2, so it must stay within RE2's syntax.
-SEVERE_PATTERN = re.compile(r"\w(?:Error|Exception)\b|FATAL|[Kk]illed|##\[error\]")
 # For example, "caused by" or "reason: oomkilled".
 _REASON = re.compile(r"caused by|reason\W{1,5}(?:oom|evict|deadline|terminated|shutdown|preempt)")
-# A decimal or hexadecimal number, such as "42" or "9be41c".
-# A pattern that starts with a character, and not with a look-behind, is searched for faster.
-_NUMBER = re.compile(r"[0-9a-f](?<![0-9a-f].)(?:(?<=[0-9])|[a-f]*+[0-9])[0-9a-f]*+")
-
-_WORD = re.compile(r"[a-z]{3,}")
+_DIGITS_TO_MARKS = bytes.maketrans(b"0123456789", b"#" * 10)
+_NUMBER_FROM_FIRST_DIGIT = re.compile(rb"#[#a-f]++")
 
 # For example, "Database Error in model stg_2 (".
 _DBT_HEADING = re.compile(r"(?:Error|Failure) in [a-z_]+(?: [a-z_]+)? (?P<node>[\w.-]+) \(")
@@ -120,7 +110,7 @@ class _DistinctLines:
     """
 
     def __init__(self) -> None:
-        self._by_shape: dict[str, DigestLine] = {}
+        self._by_shape: dict[bytes, DigestLine] = {}
 
     def __iter__(self) -> Iterator[DigestLine]:
         return iter(self._by_shape.values())
@@ -133,7 +123,8 @@ class _DistinctLines:
         lowered = line.text[:MAX_LINE_LENGTH].lower()
         # Numbers vary between repeats, but exit codes and statuses tell two failures apart.
         codes = STATUS_CODE_PATTERN.findall(lowered)
-        shape = f"{line.component} {_NUMBER.sub('#', lowered)} {codes} {dbt_place}"
+        context = f" {line.component} {codes} {dbt_place}"
+        shape = _replace_numbers(lowered) + context.encode(errors="replace")
         known = self._by_shape.get(shape)
         if known is None:
             self._by_shape[shape] = line
@@ -148,19 +139,18 @@ class _DistinctLines:
                 known.first = line
 
     def _drop_middle_if_full(self) -> None:
-        # Waiting for twice the number that is kept makes the sort rare.
-        if len(self._by_shape) > 2 * (_KEEP_FIRST + _KEEP_LAST):
+        if len(self._by_shape) > MAX_DISTINCT_LINES:
             ordered = sorted(self._by_shape.items(), key=lambda item: item[1].order)
-            unusual = _choose_unusual(ordered[_KEEP_FIRST:-_KEEP_LAST])
-            self._by_shape = dict(ordered[:_KEEP_FIRST] + unusual + ordered[-_KEEP_LAST:])
+            self._by_shape = dict(thin_out(ordered, get_shape=itemgetter(0)))
 
 
-def _choose_unusual(items: list[tuple[str, DigestLine]]) -> list[tuple[str, DigestLine]]:
-    """Return the lines with the most words of their own. A cause is rare, but effects repeat."""
-    words = {shape: set(_WORD.findall(shape)) for shape, _ in items}
-    counts = Counter(chain.from_iterable(words.values()))
-    rare_words = {word for word, count in counts.items() if count == 1}
-    return nlargest(_KEEP_UNUSUAL, items, key=lambda item: len(words[item[0]] & rare_words))
+def _replace_numbers(lowered: str) -> bytes:
+    """Replace each decimal or hexadecimal number, such as "42" or "be941c", with one mark."""
+    marked = lowered.encode(errors="replace").translate(_DIGITS_TO_MARKS)
+    # A pattern that starts with one known character is searched for much faster. So the letters
+    # before a number's first digit are found by searching the text backwards.
+    backwards = _NUMBER_FROM_FIRST_DIGIT.sub(b"#", marked)[::-1]
+    return _NUMBER_FROM_FIRST_DIGIT.sub(b"#", backwards)[::-1]
 
 
 class LogDigest:
@@ -171,11 +161,7 @@ class LogDigest:
 
     def __init__(self) -> None:
         # Each kind has its own limit, so many lines of one kind cannot push out a rare other line.
-        self._fatal = _DistinctLines()
-        self._severe = _DistinctLines()
-        self._errors = _DistinctLines()
-        self._notices = _DistinctLines()
-        self._others = _DistinctLines()
+        self._by_kind = {kind: _DistinctLines() for kind in get_args(LineKind)}
         self._node = ""
         self._node_lines_left = 0
 
@@ -188,8 +174,8 @@ class LogDigest:
         if len(line.text) + len(line.before) > _MAX_HELD_LENGTH:
             line.text = _cut_around(line.text, ERROR_WORDS.pattern, _MAX_HELD_LENGTH)
             line.before = _cut_around(line.before, ERROR_WORDS.pattern, _MAX_HELD_LENGTH)
-        group = self._fatal if line.frames else self._choose_group(line.text)
-        group.add(line, self._track_dbt_error(line.text))
+        kind = "fatal" if line.frames else classify_line(line.text)
+        self._by_kind[kind].add(line, self._track_dbt_error(line.text))
 
     def _track_dbt_error(self, text: str) -> str:
         """Return the node and the line's place in its error, or nothing outside a dbt error."""
@@ -216,13 +202,12 @@ class LogDigest:
             start = max(0, match.start() - _MAX_HELD_LENGTH // 4)
             masked = mask(line.text[start : start + _MAX_HELD_LENGTH])
             text = _cut_around(masked, re.compile(re.escape(match[0].lower())), MAX_LINE_LENGTH)
-            self._fatal.add(replace(line, text=text, before=""))
+            self._by_kind["fatal"].add(replace(line, text=text, before=""))
             offset = match.end() + MAX_LINE_LENGTH // 2
 
     def list_lines(self) -> list[LogLine]:
         """Return the lines that were kept, oldest first."""
-        groups = (self._severe, self._errors, self._notices, self._others, self._fatal)
-        kept = sorted(chain.from_iterable(groups), key=_BY_ORDER)
+        kept = sorted(chain.from_iterable(self._by_kind.values()), key=_BY_ORDER)
         # Cloud Logging splits a stack trace into one entry for each line.
         for previous, line in pairwise(kept):
             if not line.before and line.component == previous.component:
@@ -231,16 +216,6 @@ class LogDigest:
         for line in kept:
             records += _build_records(line)
         return records
-
-    def _choose_group(self, text: str) -> _DistinctLines:
-        lowered = text.lower()
-        if ERROR_WORDS.occur_in(lowered):
-            if FATAL_PATTERN.search(text):
-                return self._fatal
-            return self._severe if SEVERE_PATTERN.search(text) else self._errors
-        if SUCCESS_WORDS.occur_in(lowered) or WARNING_WORDS.occur_in(lowered):
-            return self._notices
-        return self._others
 
 
 def _build_records(line: DigestLine) -> list[LogLine]:

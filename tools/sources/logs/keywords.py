@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from typing import Literal
+
+LineKind = Literal["severe", "error", "notice", "other", "fatal"]
 
 
 class Keywords:
@@ -65,12 +68,17 @@ SUCCESS_WORDS = Keywords(anywhere=("succe", "finish", "complete", "commit", "don
 NOTABLE_PATTERN = re.compile(f"{ERROR_WORDS.pattern.pattern}|{WARNING_WORDS.pattern.pattern}")
 
 # A line that may end a run or give the reason. `sampling` gives this pattern to RE2 too.
+# Each choice starts with a plain letter, which makes `re` several times faster.
+_NON_ZERO_EXIT = r" (?:code|status):? -?[1-9]"
 FATAL_PATTERN = re.compile(
     r"Traceback \(most|Exception in thread|Caused by: |FATAL|Fatal |CRITICAL|panic: "
-    r"|Segmentation fault|MemoryError|[Oo]ut of memory|Killed|No space left|Job aborted"
-    r"|Task failed with|Marking task as FAILED|(?:[Ee]xit|return) (?:code|status):? -?[1-9]"
-    r"|exited with (?:code|status) -?[1-9]"
+    r"|Segmentation fault|MemoryError|Out of memory|out of memory|Killed|No space left|Job aborted"
+    r"|Task failed with|Marking task as FAILED|exited with (?:code|status) -?[1-9]"
+    rf"|Exit{_NON_ZERO_EXIT}|exit{_NON_ZERO_EXIT}|return{_NON_ZERO_EXIT}"
 )
+# `sampling` gives this pattern to RE2 too.
+SEVERE_PATTERN = re.compile(r"\w(?:Error|Exception)\b|FATAL|[Kk]illed|##\[error\]")
+_SEVERE_HINT = re.compile(r"Error|Exception|FATAL|illed|##")
 FAILURE_PATTERN = re.compile(rf"{FATAL_PATTERN.pattern}|(?:Error|Exception): ")
 """What is kept from the middle of a very long line."""
 
@@ -78,6 +86,19 @@ FAILURE_PATTERN = re.compile(rf"{FATAL_PATTERN.pattern}|(?:Error|Exception): ")
 STATUS_CODE_PATTERN = re.compile(r"(?:code|status|error|signal)(?: is)?[ :=]{1,3}-?\d{1,3}\b")
 # For example, "  at Main.run(", "  ... 12 more", '  File "job.py", line 3' or "    ^^^^".
 _STACK_FRAME = re.compile(r'\s+(?:at \S+\(|\.\.\. \d+ more|File ".{0,500}", line \d|[\^~]+$)')
+
+
+def classify_line(text: str) -> LineKind:
+    """Return how much the line's words suggest that it explains a failure."""
+    lowered = text.lower()
+    if ERROR_WORDS.occur_in(lowered):
+        if FATAL_PATTERN.search(text):
+            return "fatal"
+        # Hot loop: the hint is several times quicker to rule out than the pattern.
+        return "severe" if _SEVERE_HINT.search(text) and SEVERE_PATTERN.search(text) else "error"
+    if SUCCESS_WORDS.occur_in(lowered) or WARNING_WORDS.occur_in(lowered):
+        return "notice"
+    return "other"
 
 
 def is_stack_frame(text: str) -> bool:

@@ -1,21 +1,30 @@
 """Collapses the repeats among a large log's entries, before the costly work on each line.
 
-Unlike the sampling of a text log, this drops nothing that is different. A digest shows the first
-and the last of each line's repeats, so those two entries stand for all the others.
+A digest shows the first and the last of each line's repeats, so those two entries stand for all
+the others. Different entries are dropped only if there are too many for a digest, and by its rule.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import compress, count
+from operator import itemgetter
 from typing import Final
 
-from policies.masking.lines import MASK_CONTEXT_LINES
 from tools.records import Log
-from tools.sources.logs.digest import DigestLine
-from tools.sources.logs.keywords import ERROR_WORDS, STATUS_CODE_PATTERN, WARNING_WORDS
+from tools.sources.logs.digest import MAX_LINE_LENGTH, DigestLine
+from tools.sources.logs.keywords import (
+    ERROR_WORDS,
+    STATUS_CODE_PATTERN,
+    WARNING_WORDS,
+    LineKind,
+    classify_line,
+    is_stack_frame,
+)
 from tools.sources.logs.lines import mask_across_entries, read_entry_lines
 from tools.sources.logs.sampling import HEX_DIGITS, merge_windows
+from tools.sources.logs.thinning import MAX_DISTINCT_LINES, thin_out
 from tools.sources.parsers.cloud_logging import LogEntry
 from tools.sources.parsers.text import split_plain_lines
 
@@ -24,6 +33,8 @@ PackedEntry = tuple[float, int, str, str | None, str | None, str]
 
 It is a plain tuple so that it is quick to store, and sorts in the order of time.
 """
+_OneOff = tuple[PackedEntry, int, bytes]
+"""An entry that no other in its batch is like, with its position and its shape."""
 
 _MESSAGE: Final = 2
 _MIN_ENTRIES_TO_COLLAPSE = 500
@@ -80,17 +91,37 @@ def _collapse(log: Log, batch: list[PackedEntry]) -> Iterator[_NumberedEntry]:
 
 def _group_repeats(batch: list[PackedEntry]) -> Iterator[list[int]]:
     """Yield the positions of the entries that differ only in their numbers."""
-    by_shape: dict[object, list[int]] = defaultdict(list)
+    by_shape: dict[tuple[str | None, bytes], list[int]] = defaultdict(list)
     for position, (_, _, message, component, _, _) in enumerate(batch):
         shape = message.encode(errors="replace").translate(None, HEX_DIGITS)
         by_shape[component, shape].append(position)
-    for positions in by_shape.values():
+    one_offs = []
+    for (_, shape), positions in by_shape.items():
         if len(positions) == 1:
-            yield positions
+            one_offs.append((batch[positions[0]], positions[0], shape))
         elif _is_routine(batch[positions[0]][_MESSAGE]):
             yield from _group_by_name(batch, positions)
         else:
             yield from _group_exactly(batch, positions)
+    for position in _choose_one_offs(one_offs):
+        yield [position]
+
+
+def _choose_one_offs(one_offs: list[_OneOff]) -> Iterator[int]:
+    """Yield the positions of the one-off entries that a digest has room for."""
+    by_kind: dict[LineKind, list[_OneOff]] = defaultdict(list)
+    for one_off in one_offs:
+        packed, position, _ = one_off
+        lines = split_plain_lines(packed[_MESSAGE])
+        if len(lines) == 1 and len(lines[0]) <= MAX_LINE_LENGTH and not is_stack_frame(lines[0]):
+            by_kind[classify_line(lines[0])].append(one_off)
+        else:
+            # A digest takes such an entry apart, so it has no one kind.
+            yield position
+    for alike in by_kind.values():
+        if len(alike) > MAX_DISTINCT_LINES:
+            alike = thin_out(sorted(alike, key=itemgetter(0)), get_shape=itemgetter(2))
+        yield from map(itemgetter(1), alike)
 
 
 def _group_by_name(batch: list[PackedEntry], positions: list[int]) -> Iterable[list[int]]:
@@ -124,8 +155,6 @@ def _group_exactly(batch: list[PackedEntry], positions: list[int]) -> Iterable[l
 def _find_masking_context(batch: list[PackedEntry], picks: dict[int, int]) -> set[int]:
     """Return the picked positions, and all that are near one in any order that masking tries."""
     in_file_order = range(len(batch))
-    if len(picks) * MASK_CONTEXT_LINES > len(batch):
-        return set(in_file_order)
     times = [packed[0] for packed in batch]
     # Entries that share a time may be listed in either order.
     orders: list[Sequence[int]] = [
@@ -134,7 +163,7 @@ def _find_masking_context(batch: list[PackedEntry], picks: dict[int, int]) -> se
     ]
     needed: set[int] = set()
     for order in (in_file_order, *orders):
-        ranks = [rank for rank, position in enumerate(order) if position in picks]
+        ranks = compress(count(), map(picks.__contains__, order))
         # The batches on each side may need the first and last entries.
         for window in merge_windows([0, *ranks, len(batch) - 1], len(batch)):
             needed.update(order[window.start : window.stop])

@@ -15,10 +15,11 @@ from itertools import compress, count, islice, pairwise
 from typing import Any, NamedTuple
 
 from policies.masking.lines import MASK_CONTEXT_LINES, may_span_lines
-from tools.sources.logs.digest import MAX_LINE_LENGTH, SEVERE_PATTERN
+from tools.sources.logs.digest import MAX_LINE_LENGTH
 from tools.sources.logs.keywords import (
     FATAL_PATTERN,
     NOTABLE_PATTERN,
+    SEVERE_PATTERN,
     STATUS_CODE_PATTERN,
     is_stack_frame,
 )
