@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from copilot.cli.loading import defer_model_builds
+from copilot.cli.loading import defer_class_builds
 from copilot.cli.main import cli as commands
 from tests.support.estates import make_estate
 
@@ -52,7 +52,7 @@ CLOUD_SERVICES = (
 
 # The entry point does the same, and tests in this process bypass it.
 gc.set_threshold(200_000)
-defer_model_builds()
+defer_class_builds()
 
 
 def pytest_collection_finish():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from copilot.cli.loading import defer_model_builds
+from copilot.cli.loading import defer_class_builds
 from copilot.cli.options import (
     TargetOptions,
     is_read_only,
@@ -71,7 +71,7 @@ def _run_tui(load_options: Callable[[], LaunchOptions]) -> None:
     context = click.get_current_context()
 
     def load_in_click_context() -> LaunchOptions:
-        defer_model_builds()
+        defer_class_builds()
         with context.scope(cleanup=False):
             return load_options()
 

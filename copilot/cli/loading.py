@@ -1,25 +1,63 @@
-"""Makes the libraries that a command imports quicker to load."""
+"""Makes the libraries that a command imports quicker to load.
 
-from functools import wraps
+A command defines about a thousand models and dataclasses, and uses few of them. Building each at
+its first use saves over a third of the start-up. These settings change the whole process, so only
+the command line applies them.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from functools import cache, wraps
 from typing import Any
 
 import click
 
+_Method = Callable[..., Any]
 
-def defer_model_builds() -> None:
-    """Make Pydantic build each model's validator at its first use, and not at import.
 
-    The MCP SDK, ADK and FastAPI define hundreds of models, and a command uses a few dozen. Every
-    model inherits its settings from `BaseModel`, so this affects those that are imported later.
-    It changes the whole process, so only the command line calls it.
-    """
-    from pydantic import BaseModel
+@cache
+def defer_class_builds() -> None:
+    """Make the classes that are imported from now on do their slow set-up at first use."""
+    _defer_dataclass_methods()
+    _defer_validators()
 
+
+def _defer_validators() -> None:
+    from pydantic import BaseModel, TypeAdapter
+
+    # Every model inherits its settings from `BaseModel`.
     BaseModel.model_config["defer_build"] = True
+    # An adapter of a union has no model to take the setting from.
+    setattr(TypeAdapter, "_defer_build", True)  # noqa: B010
 
 
-def with_deferred_model_builds(command: click.Command) -> click.Command:
-    """Return the command, changed to call `defer_model_builds` when it runs.
+def _defer_dataclass_methods() -> None:
+    # Python 3.11 and 3.12 compile up to six methods for each dataclass, one at a time. Later
+    # versions compile them together, and do not have this function.
+    compile_method = getattr(dataclasses, "_create_fn", None)
+    if compile_method is None:
+        return
+
+    def create_method(name: str, *source: Any, **options: Any) -> _Method:
+        method: _Method | None = None
+
+        def compile_and_call(*arguments: Any) -> Any:
+            nonlocal method
+            if method is None:
+                method = compile_method(name, *source, **options)
+            return method(*arguments)
+
+        compile_and_call.__name__ = name
+        # Other code inspects the signature of `__init__`.
+        if name == "__init__":
+            method = compile_method(name, *source, **options)
+        return method or compile_and_call
+
+    setattr(dataclasses, "_create_fn", create_method)  # noqa: B010
+
+
+def with_deferred_class_builds(command: click.Command) -> click.Command:
+    """Return the command, changed to call `defer_class_builds` when it runs.
 
     Calling that any earlier would make `--help` import Pydantic.
     """
@@ -28,7 +66,7 @@ def with_deferred_model_builds(command: click.Command) -> click.Command:
 
     @wraps(run_command)
     def defer_and_run(*arguments: Any, **options: Any) -> Any:
-        defer_model_builds()
+        defer_class_builds()
         return run_command(*arguments, **options)
 
     command.callback = defer_and_run

@@ -19,7 +19,7 @@ from copilot.cli import (
     setup,
     status,
 )
-from copilot.cli.loading import with_deferred_model_builds
+from copilot.cli.loading import with_deferred_class_builds
 from copilot.cli.options import TargetOptions, complete_incident_id, model_option, target_options
 from copilot.domain.errors import CopilotError, explain_memory_errors
 
@@ -119,4 +119,4 @@ def cli(ctx: click.Context, target: TargetOptions, model: str | None, incident: 
 
 for _module in (status, diagnose, fixes, incidents, prune, policy, setup, serve, peers, evaluate):
     for _command in _module.COMMANDS:
-        cli.add_command(with_deferred_model_builds(_command))
+        cli.add_command(with_deferred_class_builds(_command))
