@@ -3,9 +3,11 @@
 import os
 import subprocess
 import sys
+from dataclasses import FrozenInstanceError, dataclass
 
 import pytest
 
+from copilot.cli.loading import defer_class_builds
 from tests.support.estates import RECORDED
 
 FOR_A_MODEL_OR_THE_TUI = {"google.adk", "google.genai", "textual", "duckdb"}
@@ -89,3 +91,18 @@ def test_an_error_while_loading_is_not_taken_for_ctrl_c():
     done = run_interrupted("without_a_signal")
     assert done.returncode == 1
     assert "ImportError: initialization failed" in done.stderr
+
+
+def test_a_dataclass_whose_methods_are_built_late_acts_like_any_other():
+    defer_class_builds()
+
+    @dataclass(frozen=True, order=True)
+    class Point:
+        x: int
+        y: int = 0
+
+    assert repr(Point(1)).endswith("Point(x=1, y=0)")
+    assert {Point(1), Point(x=1), Point(1, 2)} == {Point(1), Point(1, 2)}
+    assert Point(1) < Point(2)
+    with pytest.raises(FrozenInstanceError):
+        Point(1).x = 2

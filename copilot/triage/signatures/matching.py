@@ -18,6 +18,7 @@ import re2
 
 from copilot.config.settings import SettingsSection, load_toml
 from copilot.domain.errors import UsageError
+from copilot.triage.signatures.keywords import KeywordIndex
 from tools.actions.plan import Remedy
 from tools.causes import Cause
 
@@ -139,10 +140,7 @@ class SignatureSet:
 
     def __init__(self, rules: Iterable[Rule]) -> None:
         self.rules = list(rules)
-        self._filter = re2.Filter()
-        for rule in self.rules:
-            self._filter.Add(rule.pattern, _RE2_OPTIONS)
-        self._filter.Compile()
+        self._index = KeywordIndex([rule.pattern for rule in self.rules], _RE2_OPTIONS)
 
     def find_matches(
         self, line: str, context: str = "", read_earlier_lines: Callable[[], str] = lambda: ""
@@ -152,13 +150,15 @@ class SignatureSet:
         `context` is the text for a signature's `after` pattern. `read_earlier_lines` returns the
         text for its `given` pattern, and is called only when that is needed.
         """
-        for index in sorted(self._filter.Match(line) or ()):
+        for index in self._index.list_candidates(line):
             rule = self.rules[index]
+            match = compile_pattern(rule.pattern).search(line)
+            if not match:
+                continue
             if rule.unless and compile_pattern(rule.unless).search(line):
                 continue
             if isinstance(rule, Signature) and not _fits_context(rule, context, read_earlier_lines):
                 continue
-            match = self._filter.re(index).search(line)
             yield PatternMatch(
                 rule=rule,
                 start=match.start(),
