@@ -24,6 +24,8 @@ __all__ = [
 
 _MAX_ATTEMPT_LENGTH = timedelta(hours=3)
 _MAX_RERUN_DELAY = timedelta(days=1)
+# This covers a weekend. A run with a mistyped `conf` is never repeated, so it has to lapse.
+_MAX_WAIT_FOR_SAME_INPUTS = timedelta(days=3)
 _MIN_INTERVALS_FOR_SCHEDULE = 3
 _MIN_SCHEDULE_INTERVAL = timedelta(hours=1)
 _OVERDUE_FACTOR = 1.5
@@ -286,10 +288,30 @@ class RunHistory:
             return True
         if data.is_dated and self._find_data(later).differs_from(data):
             return True
+        if not data.is_dated and self._was_given_other_inputs(later, attempt):
+            return True
         if later.arguments or not any(own.arguments for own in attempt):
             return False
         pairs = product(attempt, self._list_started_records(later))
         return any(run_identity.is_for_other_data(own, other) for own, other in pairs)
+
+    def _was_given_other_inputs(self, later: Run, attempt: list[Run]) -> bool:
+        """Return whether the later run lacks an input of a recent attempt that names no day."""
+        task = next((own for own in attempt if own.traits.is_orchestrator), None)
+        if task is None or not (task.given_inputs or task.partition):
+            return False
+        if get_start_time(later) - get_end_time(task) > _MAX_WAIT_FOR_SAME_INPUTS:
+            return False
+        # A job whose task is not listed does not show what it was given.
+        later_tasks = [
+            run for run in self._list_started_records(later) if run.system == task.system
+        ]
+        if not later_tasks:
+            return False
+        return not any(
+            other.parent_run == task.parent_run or run_identity.has_same_inputs(task, other)
+            for other in later_tasks
+        )
 
     def find_no_rerun_reason(self, run: Run) -> str | None:
         """Return why the failed run must not be run again, if there is a reason."""

@@ -133,6 +133,13 @@ def is_for_other_data(run: Run, other: Run) -> bool:
     return False
 
 
+def has_same_inputs(task: Run, later: Run) -> bool:
+    """Return whether a later task was given the first one's `conf`, data files and day."""
+    if _conflict(task.partition, later.partition):
+        return False
+    return set(task.given_inputs) <= set(later.given_inputs)
+
+
 def _chooses_data(name: str, value: str, other_value: str) -> bool:
     """Return whether an argument with these two values says which data a run works on."""
     if _TIME_OF_DAY.search(f"{name}={value}") or _SELECTOR.fullmatch(name):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from copilot.domain.report import Evidence
 from copilot.evidence.citations import cite
-from copilot.evidence.run_data import find_run_data
 from copilot.evidence.run_history import RunHistory, get_start_time, list_latest_runs
 from copilot.triage.detectors.context import HealthContext, join_names
+from copilot.triage.runs_left_failed import describe_runs_left_failed
 from copilot.triage.scope.inventory import analyze_log
 from tools.names import shorten_table_name
 from tools.records import Partition, Run
@@ -133,29 +133,6 @@ def _describe_progress(run: Run) -> str:
     return "is queued" if run.is_in_queue else "is running"
 
 
-def _describe_runs_left_failed(successes: Sequence[Run], history: RunHistory) -> list[str]:
-    """Return advice on the tasks that are still red, and that only another DAG run has closed."""
-    left_failed = [
-        other
-        for run in successes
-        if run.traits.is_orchestrator
-        for other in history.list_same_job_runs(run)
-        if other.broke
-        and other.system == run.system
-        and other.parent_run != run.parent_run
-        and not find_run_data(other).is_dated
-        and get_start_time(other) < get_start_time(run)
-    ]
-    if not left_failed:
-        return []
-    newest = max(left_failed, key=get_start_time)
-    return [
-        f"{len(left_failed)} earlier run(s) failed and were not run again, most recently "
-        f"{newest.id}. They name no day, so the later success is taken to cover their work. "
-        "If it does not, clear them in Airflow."
-    ]
-
-
 def _list_advice(
     health: HealthContext, successes: Sequence[Run], nearby_failures: Sequence[Run]
 ) -> list[str]:
@@ -163,7 +140,9 @@ def _list_advice(
     running = [run for run in health.runs if run.state == "running"]
     for run in running[:_MAX_NAMED_RUNNING_JOBS]:
         advice.append(f"{run.job} {_describe_progress(run)}, and is not late.")
-    advice += _describe_runs_left_failed(successes, health.inventory.history)
+    left_failed = describe_runs_left_failed(successes, health.inventory.history)
+    if left_failed:
+        advice.append(left_failed)
     if health.inventory.tables and not health.table_states:
         advice.append(
             "No data was checked, because no table is known to be written by these jobs. "

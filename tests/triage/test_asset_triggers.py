@@ -115,3 +115,72 @@ def test_the_tries_of_a_run_with_no_date_are_one_failure(cli, tmp_path):
     report = cli("diagnose", "--from", tmp_path / "x", "--json").json
     names = [run.rpartition("/")[2] for run in report["failed_runs"]]
     assert names == ["attempt=2.log", "attempt=1.log"]
+
+
+def add_triggered_run(airflow, age, state, conf=None, *, kind="manual", command=None):
+    due = NOW - age
+    names = {"dag_run_id": f"{kind}__{stamp(due + minutes(0.1))}_x"}
+    names["logical_date"] = stamp(due + minutes(0.1)) if airflow.is_2 else None
+    fields = {"rendered_fields": {"bash_command": command}} if command else {}
+    end_run(airflow, "letters", due, state, task="send", **names, **fields)
+    airflow.runs[-1] |= names | {"run_type": kind, "conf": conf or {}}
+    if airflow.is_2:
+        airflow.tasks[-1]["execution_date"] = names["logical_date"]
+    return f"letters/{names['dag_run_id']}/send"
+
+
+@pytest.mark.parametrize(
+    ("failed_conf", "later_conf", "age", "is_open"),
+    [
+        ({"customer": 7}, {"customer": 8}, minutes(90), True),
+        ({"customer": 7}, {}, minutes(90), True),
+        ({"customer": 7}, {"customer": "7", "debug": True}, minutes(90), False),
+        ({"customer": 7, "memory": "1g"}, {"customer": 7, "memory": "4g"}, minutes(90), False),
+        ({}, {"customer": 7}, minutes(90), False),
+        ({"customer": 7}, {"customer": 8}, 3.5 * DAY, False),
+    ],
+)
+def test_a_manual_failure_is_closed_by_a_run_with_its_conf(
+    cli, tmp_path, failed_conf, later_conf, age, is_open
+):
+    airflow = build(3)
+    failed = add_triggered_run(airflow, age, "failed", failed_conf)
+    add_triggered_run(airflow, minutes(30), "success", later_conf)
+    end_run(airflow, "ingest", TODAY, "success")
+    folder = airflow.write(tmp_path / "x")
+    report = cli("diagnose", "is letters ok?", "--from", folder, "--json").json
+    status = cli("status", "--from", folder, "--json").json
+    assert (report["status"] != "healthy") == is_open
+    assert [problem["runs"] for problem in status["problems"]] == ([[failed]] if is_open else [])
+    is_redone = bool(failed_conf) and age < DAY and not is_open
+    assert (failed in str(status["gaps"])) == (not is_open and not is_redone)
+
+
+@pytest.mark.parametrize(
+    ("later_command", "is_open"),
+    [
+        ("send.py gs://lake/samples/b.csv 2026-03-16", True),
+        ("send.py gs://lake/samples/a.csv 2026-03-17", True),
+        ("send.py --retries 3 gs://lake/samples/a.csv 2026-03-16", False),
+    ],
+)
+def test_an_asset_run_is_closed_by_one_that_names_its_inputs(cli, tmp_path, later_command, is_open):
+    airflow = build(3)
+    command = "send.py gs://lake/samples/a.csv 2026-03-16"
+    add_triggered_run(airflow, minutes(90), "failed", kind="asset_triggered", command=command)
+    add_triggered_run(
+        airflow, minutes(30), "success", kind="asset_triggered", command=later_command
+    )
+    report = cli("diagnose", "is letters ok?", "--from", airflow.write(tmp_path / "x"), "--json")
+    assert (report.json["status"] != "healthy") == is_open
+
+
+def test_a_live_search_finds_the_run_that_repeated_a_conf(ask_live):
+    airflow = build(2)
+    first = add_triggered_run(airflow, minutes(200), "failed", {"customer": 1})
+    add_triggered_run(airflow, minutes(150), "failed", {"customer": 2})
+    add_triggered_run(airflow, minutes(100), "success", {"customer": 2})
+    add_triggered_run(airflow, minutes(30), "success", {"customer": 3})
+    assert ask_live(airflow, "is letters ok?")["failed_runs"] == [first]
+    add_triggered_run(airflow, minutes(60), "success", {"customer": 1})
+    assert ask_live(airflow, "is letters ok?")["status"] == "healthy"

@@ -173,6 +173,9 @@ class Run(Fact):
         default=None, description="Airflow's logical date, which can differ from partition."
     )
     files: tuple[str, ...] = Field(default=(), description="The Cloud Storage files that it loads.")
+    given_inputs: tuple[str, ...] = Field(
+        default=(), description="A digest of each `conf` entry and data file that a task was given."
+    )
     launches: str = Field(
         default="", description="The resource name of a batch or job that it starts."
     )

@@ -142,6 +142,7 @@ class PipelineRun(SchedulingFact):
     id: str
     state: Literal["queued", "running", "succeeded", "failed"]
     is_scheduled: bool = False
+    conf: tuple[str, ...] = Field(default=(), description="A digest of each entry of its `conf`.")
     due: datetime | None = None
     logical: datetime | None = None
     queued: datetime | None = None

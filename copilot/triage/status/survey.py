@@ -19,6 +19,7 @@ from copilot.triage.detectors.registry import list_detectors, run_detectors
 from copilot.triage.detectors.unusual_volume import UnusualVolumeDetector
 from copilot.triage.diagnose import run_triage
 from copilot.triage.finding import CheckResult, Finding
+from copilot.triage.runs_left_failed import describe_runs_left_failed
 from copilot.triage.scope import widen
 from copilot.triage.scope.inventory import build_inventory
 from copilot.triage.scope.pipelines import add_pipelines, include_schedulers
@@ -76,13 +77,15 @@ def _report_verdict(finding: Finding, context: DetectionContext) -> EnvironmentS
     problems = []
     if diagnosis.status == "diagnosed":
         problems.append(build_problem(finding, context.inventory.history).to_record())
+    gaps = _list_gaps(diagnosis.gaps, context)
+    notes = {gap.text for gap in gaps}
     return EnvironmentStatus(
         status=diagnosis.status,
         problems=problems,
         checked=diagnosis.checked,
-        gaps=_list_gaps(diagnosis.gaps, context),
+        gaps=gaps,
         summary=diagnosis.summary,
-        advice=diagnosis.advice,
+        advice=[advice for advice in diagnosis.advice if advice not in notes],
         now=context.inventory.now,
     )
 
@@ -91,6 +94,9 @@ def _list_gaps(own_gaps: Sequence[Gap], context: DetectionContext) -> list[Gap]:
     gaps = [*own_gaps, *context.inventory.gaps, *context.tool_client.list_gaps()]
     if context.subject.left_out:
         gaps.append(Gap(kind="note", text=context.subject.left_out))
+    left_failed = describe_runs_left_failed(context.subject.runs, context.inventory.history)
+    if left_failed:
+        gaps.append(Gap(kind="note", text=left_failed))
     return distinct_gaps(gaps)
 
 

@@ -19,11 +19,13 @@ from tools.sources.airflow.server import (
 )
 from tools.sources.base import Focus, NotFoundError, SearchedLocation, SourceError, SourceNote
 from tools.sources.parsers.airflow import PROBE_DAG
+from tools.sources.parsers.run_inputs import digest_conf
 from tools.sources.remote import fan_out, run_concurrently
 
 MAX_DAGS = 25
 _RUNS_PER_DAG = 10
 _MAX_DAG_PAGES = 10
+_MAX_REPEATS = 10
 # This sorts after every ISO date, so a run that has not started counts as the latest.
 _NOT_STARTED = "9"
 
@@ -243,7 +245,21 @@ def _choose_runs_of_dag(runs: list[DagRun]) -> list[DagRun]:
     if newest_first[0]["state"] == "running":
         # A run in progress is judged against a good one, and the failure may be long past.
         chosen += [run for run in newest_first if run["state"] == "success"][:1]
+    chosen += _list_possible_repeats(newest_first)[:_MAX_REPEATS]
     return _drop_duplicates(chosen)
+
+
+def _list_possible_repeats(newest_first: list[DagRun]) -> list[DagRun]:
+    """Return, for each triggered run that failed, the next good one by hand with its `conf`."""
+    repeats = []
+    good_manual_runs: list[DagRun] = []
+    for run in newest_first:
+        if run["state"] == "success" and run.get("run_type") == "manual":
+            good_manual_runs.append(run)
+        elif run["state"] == "failed" and run.get("run_type") != "scheduled":
+            conf = set(digest_conf(run))
+            repeats += [later for later in good_manual_runs if conf <= set(digest_conf(later))][-1:]
+    return repeats
 
 
 def _get_start_date(run: DagRun) -> str:

@@ -5,7 +5,7 @@ from functools import partial
 
 from tools.names import slugify
 from tools.records import Gap, Run, RunState
-from tools.sources.airflow.dag_runs import DagRunSearch, build_unread_failures_gap
+from tools.sources.airflow.dag_runs import DagRunSearch, build_unread_failures_gap, get_run_key
 from tools.sources.airflow.definitions import with_definitions
 from tools.sources.airflow.history import read_earlier_tasks
 from tools.sources.airflow.outlets import list_outlets
@@ -19,6 +19,7 @@ from tools.sources.logs.digest import DigestLine
 from tools.sources.logs.lines import read_text_lines
 from tools.sources.logs.sampling import number_lines
 from tools.sources.parsers import airflow
+from tools.sources.parsers.run_inputs import digest_conf, with_conf
 from tools.sources.remote import RunSource, fan_out, parse_items, run_concurrently
 
 _MAX_DAG_DEFINITIONS = 3
@@ -173,6 +174,11 @@ def _search_tasks(server: AirflowServer, focus: Focus) -> Iterator[Run | SourceN
         partial(read_tasks, server, dag_runs),
         partial(read_other_failures, server, search, dag_runs),
     )
+    confs = {"/".join(get_run_key(run)): digest_conf(run) for run in search.list_seen_runs()}
+    items = [
+        with_conf(item, confs.get(item.parent_run or "", ())) if isinstance(item, Run) else item
+        for item in items
+    ]
     # Definitions have no batch endpoint, so only a few are read. The checks before a fix always
     # read the definition of the DAG that the fix is for.
     dags = _list_dags_to_define(items, focus)[:_MAX_DAG_DEFINITIONS]

@@ -22,6 +22,7 @@ from tools.records.scheduling import (
 )
 from tools.sources.parsers import airflow
 from tools.sources.parsers.cloud_logging import LogEntry
+from tools.sources.parsers.run_inputs import with_conf
 from tools.sources.parsers.scheduler_log import SUSTAINED, parse_hold
 
 _TASKS_NOT_GIVEN = "The DAG run failed. Its task instances are not among the files."
@@ -126,8 +127,9 @@ class SchedulingIndex:
                 self._facts[key] = hold.model_copy(update=link)
 
     def _complete_tasks(self, runs: Iterable[Run]) -> Iterator[Run]:
-        """Yield the runs, with their DAG runs' due times and their upstream tasks."""
+        """Yield the runs, with their DAG runs' due times and `conf`, and their upstream tasks."""
         due_times = {dag_run.id: dag_run.due for dag_run in self._select(PipelineRun)}
+        confs = {dag_run.id: dag_run.conf for dag_run in self._select(PipelineRun)}
         upstream = {
             (task.pipeline, task.job): task.upstream for task in self._select(TaskDefinition)
         }
@@ -136,7 +138,7 @@ class SchedulingIndex:
                 yield run
                 continue
             job = slugify(run.spec.get("task_id") or run.job)
-            yield run.model_copy(
+            yield with_conf(run, confs.get(run.parent_run or "", ())).model_copy(
                 update={
                     "due": run.due or due_times.get(run.parent_run or ""),
                     "upstream": run.upstream or upstream.get((run.pipeline, job), ()),

@@ -11,7 +11,13 @@ from tools.records import Run, RunState
 from tools.records.runs import Waiting
 from tools.sources.parsers.fields import get_first_filled, get_object
 from tools.sources.parsers.run_details import describe_task_record
-from tools.sources.parsers.task_commands import find_dbt_use, find_task_day, list_sql_files
+from tools.sources.parsers.run_inputs import digest_data_files
+from tools.sources.parsers.task_commands import (
+    find_dbt_use,
+    find_task_day,
+    list_arguments,
+    list_sql_files,
+)
 from tools.sources.parsers.times import parse_timestamp
 
 WHOLE_RUN_TASK_ID = "(run)"
@@ -94,6 +100,7 @@ def parse_task_instance(item: dict[str, Any], where: str) -> Iterator[Run]:
         ended=parse_timestamp(item.get("end_date")),
         logical=logical,
         partition=find_task_day(fields, logical or started),
+        given_inputs=digest_data_files(list_arguments(fields)),
         launches=_format_launched_batch(fields),
         details=describe_task_record(item),
         spec=spec,

@@ -23,6 +23,7 @@ from tools.records.scheduling import (
 )
 from tools.sources.parsers import airflow
 from tools.sources.parsers.fields import get_first_filled, get_first_present, get_object
+from tools.sources.parsers.run_inputs import digest_conf
 from tools.sources.parsers.times import UnrecognisedInputError, parse_timestamp
 
 # Python's `str(timedelta)`, such as "6:00:00" or "1 day, 0:00:00".
@@ -115,6 +116,7 @@ def parse_dag_run(item: dict[str, Any], where: str) -> Iterator[PipelineRun]:
         pipeline=slugify(item["dag_id"]),
         state="succeeded" if item["state"] == "success" else item["state"],
         is_scheduled=name.startswith("scheduled__"),
+        conf=digest_conf(item),
         due=airflow.find_due_time(item),
         logical=parse_timestamp(get_first_filled(item, "logical_date", "execution_date")),
         queued=parse_timestamp(item.get("queued_at")),

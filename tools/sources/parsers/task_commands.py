@@ -28,7 +28,7 @@ _READING_VERBS = frozenset({"test", "source", "deps", "debug", "compile", "docs"
 
 def find_task_day(fields: Mapping[str, Any], run_time: datetime | None) -> date | None:
     """Return the one day that a task's arguments name, if it is near the time of its DAG run."""
-    day = find_single_date(_list_arguments(fields))
+    day = find_single_date(list_arguments(fields))
     if day is None or run_time is None or abs(day - run_time.date()) > _MAX_DAY_DISTANCE:
         return None
     return day
@@ -36,11 +36,12 @@ def find_task_day(fields: Mapping[str, Any], run_time: datetime | None) -> date 
 
 def list_sql_files(fields: Mapping[str, Any]) -> list[str]:
     """Return the paths of the SQL files that a task's arguments name, in order."""
-    text = " ".join(_list_arguments(fields))
+    text = " ".join(list_arguments(fields))
     return list(dict.fromkeys(_SQL_FILE.findall(text)))
 
 
-def _list_arguments(fields: Mapping[str, Any]) -> list[str]:
+def list_arguments(fields: Mapping[str, Any]) -> list[str]:
+    """Return the text of each field that holds a task's command or arguments."""
     return [str(fields[name]) for name in _ARGUMENT_FIELDS if fields.get(name)]
 
 
