@@ -10,6 +10,7 @@ from rich.segment import SegmentLines
 
 from copilot.cli import output
 from copilot.domain import events
+from copilot.render.markdown import render_markdown
 from copilot.render.progress import render_progress
 from copilot.workspace.workspace import Workspace
 
@@ -20,9 +21,6 @@ class _Draft:
     text = ""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        # Most commands never draw a draft, and need no Markdown parser.
-        from copilot.render.markdown import render_markdown
-
         lines = console.render_lines(render_markdown(self.text), options, pad=False)
         yield SegmentLines(lines[-max(1, console.height - 2) :], new_lines=True)
 

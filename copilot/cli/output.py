@@ -12,6 +12,7 @@ from rich.console import Console, RenderableType
 from copilot.domain import events
 from copilot.domain.report import Answer, Proposal, Report
 from copilot.render import bulk, display
+from copilot.render.conversation import render_turn
 from copilot.render.diagnosis import (
     render_diagnosis,
     render_peer_questions,
@@ -144,9 +145,6 @@ def _print_new_cautions(before: Report, after: Report) -> None:
 
 def _print_answers(answers: Iterable[Answer]) -> None:
     for answer in answers:
-        # Most reports have no answer, and need no Markdown parser.
-        from copilot.render.conversation import render_turn
-
         print_renderables(render_turn(answer), "")
 
 

@@ -1,10 +1,11 @@
 """Renders a model's Markdown. Links, HTML and entities are shown as written, and do nothing."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import TYPE_CHECKING
 
-from markdown_it import MarkdownIt
-from markdown_it.tree import SyntaxTreeNode
 from rich import box
 from rich.console import Group, JustifyMethod, RenderableType
 from rich.padding import Padding
@@ -13,6 +14,10 @@ from rich.table import Table
 from rich.text import Text
 
 from copilot.render.display import render_text
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.tree import SyntaxTreeNode
 
 _CODE_STYLE = "cyan"
 _CODE_INDENT = 2
@@ -28,6 +33,9 @@ _Block = tuple[str, RenderableType]
 
 def render_markdown(text: str) -> RenderableType:
     """Return the text with its line breaks, emphasis, lists, code and tables."""
+    # Most reports have no answer from a model, and need no Markdown parser.
+    from markdown_it.tree import SyntaxTreeNode
+
     root = SyntaxTreeNode(_build_parser().parse(text))
     parts: list[RenderableType] = []
     for node in root.children:
@@ -51,6 +59,8 @@ def render_table(
 
 @cache
 def _build_parser() -> MarkdownIt:
+    from markdown_it import MarkdownIt
+
     parser = MarkdownIt("commonmark", {"html": False}).enable("table")
     return parser.disable(["link", "image", "autolink", "reference", "entity", "lheading"])
 

@@ -198,6 +198,8 @@ class MainScreen(Screen[None]):
             case event:
                 self.presenter.show_event(event)
                 return
+        if not isinstance(message.payload, JobStarted):
+            self.overview_flow.resume_drawing()
         self.header.refresh()
         self.refresh_bindings()
 

@@ -1,6 +1,7 @@
 """Does what the list of pipelines asks for: diagnoses, actions, logs and links."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 
 from textual.widget import Widget
@@ -23,6 +24,7 @@ from tools.sources.logs.pager import has_error
 
 _MAX_RUNS_TRIED_FOR_LINK = 3
 _MAX_PIPELINES_IN_QUESTION = 50
+_MAX_DRAWING_PAUSE_SECONDS = 0.4
 
 
 class OverviewFlow:
@@ -46,6 +48,7 @@ class OverviewFlow:
         self._investigate = investigate
         self._list_actions = list_actions
         self._has_checked = False
+        self._drawing_pause = ExitStack()
         self._runs_to_act_on: dict[Job | None, list[str]] = {}
         """The selected runs, by the diagnosis that must end before their actions are known."""
 
@@ -75,7 +78,18 @@ class OverviewFlow:
         self._has_checked = True
         is_busy = self._pane.listing.is_touched
         if question or (problem_count in (0, 1) and not is_busy):
+            self._pause_drawing()
             self._investigate(question, is_first=True)
+
+    def _pause_drawing(self) -> None:
+        """Skip the frames before a quick first finding, which would flicker and delay it."""
+        self._drawing_pause.enter_context(self._screen.app.batch_update())
+        self._drawing_pause.callback(self._screen.refresh)
+        self._screen.set_timer(_MAX_DRAWING_PAUSE_SECONDS, self.resume_drawing)
+
+    def resume_drawing(self) -> None:
+        """Let the screen be drawn again, if it was paused for the first finding."""
+        self._drawing_pause.close()
 
     def handle_request(self, message: OverviewPane.Requested) -> None:
         """Investigate an entry, open its log, or copy its link."""
