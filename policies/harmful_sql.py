@@ -6,6 +6,7 @@ The SQL guard uses this only to explain a denial. The command guard uses it to s
 import re
 from typing import NamedTuple
 
+from policies.patterns import compile_lazily
 from policies.verdict import NEVER_RUN_MESSAGE, PolicyDeniedError, quote_untrusted
 
 _COMMENT = r"/\*.*?(?:\*/|$)"
@@ -33,7 +34,7 @@ class _Harm(NamedTuple):
 def _compile_keywords(keywords: str) -> re.Pattern[str]:
     """Compile a pattern in which a space stands for any gap between keywords."""
     pattern = rf"\b(?:{keywords})(?:\b|(?<=`))".replace(" ", _GAP)
-    return re.compile(pattern, re.IGNORECASE | re.DOTALL)
+    return compile_lazily(pattern, re.IGNORECASE | re.DOTALL)
 
 
 # The first harm that matches gives the reason.

@@ -2,6 +2,8 @@
 
 import re
 
+from policies.patterns import compile_lazily
+
 UNVETTED_MARK = "(not vetted)"
 
 # A program's name is a command only before one of its own verbs, so that "the gcloud client timed
@@ -25,7 +27,7 @@ _SUBCOMMANDS = {
     "hdfs|hadoop": "dfs|fs",
 }
 _PROGRAMS = "|".join([*_SUBCOMMANDS, "dbt", "psql", "mysql", "spark-submit", "kill", "chmod"])
-_SHELL_COMMAND = re.compile(
+_SHELL_COMMAND = compile_lazily(
     "|".join(
         [
             *(rf"\b(?:{program})\s+(?:{verbs})\b" for program, verbs in _SUBCOMMANDS.items()),
@@ -36,18 +38,18 @@ _SHELL_COMMAND = re.compile(
     )
 )
 # `drop table shop.orders` or `DROP TABLE`, but not "drop table permissions".
-_SQL_WRITE = re.compile(
+_SQL_WRITE = compile_lazily(
     r"\b(?:(?:DROP|TRUNCATE|ALTER|REPLACE)\s+(?:TABLE|SCHEMA|VIEW)"
     r"|DELETE\s+FROM|MERGE\s+INTO|INSERT\s+INTO)\s+(?:`|\w[\w-]*\.\w)"
     r"|\bUPDATE\s+\S+\s+SET\b|(?-i:\b(?:DROP|TRUNCATE) TABLE|\bDELETE FROM)",
     re.IGNORECASE,
 )
-_CODE_SPAN = re.compile(r"`([^`]+)`")
+_CODE_SPAN = compile_lazily(r"`([^`]+)`")
 # Any program with a flag or a path, a known program with anything, or a script.
-_CODE_COMMAND = re.compile(
+_CODE_COMMAND = compile_lazily(
     rf"[a-z][\w.-]*(?: [\w.-]+)* (?:--?[a-z]|\.?/)|(?:{_PROGRAMS}|make|python3?|bash) \w|\./\w"
 )
-_FENCE = re.compile(r"\s*(?:```|~~~)(?P<language>\w*)[^`]*$")
+_FENCE = compile_lazily(r"\s*(?:```|~~~)(?P<language>\w*)[^`]*$")
 _SHELL_LANGUAGES = ("bash", "sh", "shell", "console", "zsh", "powershell")
 
 

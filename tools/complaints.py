@@ -3,6 +3,8 @@
 import re
 from typing import Literal
 
+from policies.patterns import compile_lazily
+
 Complaint = Literal[
     "failed",
     "late",
@@ -100,11 +102,11 @@ _PHRASES: dict[Complaint, str] = {
 }
 # A phrase is never part of a name, such as `late_arrivals`, `drop-duplicates` or `raw.nulls`.
 _PATTERNS = {
-    complaint: re.compile(rf"(?<![\w./-])(?:{phrases})(?![\w/-]|\.\w)", re.IGNORECASE)
+    complaint: compile_lazily(rf"(?<![\w./-])(?:{phrases})(?![\w/-]|\.\w)", re.IGNORECASE)
     for complaint, phrases in _PHRASES.items()
 }
 # The words of an error, as in "failed on a duplicate key", describe the failure and not the data.
-_QUOTED_ERROR = re.compile(
+_QUOTED_ERROR = compile_lazily(
     r"(?:(?<=fail)|(?<=failed)|(?<=failing)|(?<=died)|(?<=crashed)) (?:with|on|because|due to) "
     r"(?:(?!\b(?:and|but|so)\b)[^?;,\n])*"
     r"|(?:(?<=error)|(?<=exception)): .*"

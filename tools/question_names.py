@@ -3,6 +3,7 @@
 import re
 from itertools import takewhile
 
+from policies.patterns import compile_lazily
 from tools.names import split_words
 from tools.question_patterns import find_terms
 
@@ -20,7 +21,7 @@ _GRAMMAR = frozenset(
     """)
 )
 # Words that describe a job and do not identify it: "the affected job", "the flaky DAG".
-_DESCRIPTION = re.compile(
+_DESCRIPTION = compile_lazily(
     r"\w{3,}(?:[^e]ed|ly|ous|ful|less|ible|able|est)|(?:up|down)stream"
     r"|\w*-(?:running|call|off|run|hoc|time|facing|critical|level|priority)|re-\w+"
     r"|big|small|large|huge|bad|good|flaky|stupid|damn|critical|important|urgent|usual|regular"
@@ -35,16 +36,18 @@ _DESCRIPTION = re.compile(
     re.IGNORECASE,
 )
 # "Clanky" and "twitchy" are shaped like adjectives, but so is "whisky".
-_ADJECTIVE_SHAPE = re.compile(r"[a-z]{2,}(?:[kz]|dg|[^r]ch|sh|mp|([bdfglmnprst])\1)y|[a-z]{3,}some")
+_ADJECTIVE_SHAPE = compile_lazily(
+    r"[a-z]{2,}(?:[kz]|dg|[^r]ch|sh|mp|([bdfglmnprst])\1)y|[a-z]{3,}some"
+)
 # Nouns for a kind of work, which name no one job: "are the feeds ok?"
-_KIND_NOUN = re.compile(
+_KIND_NOUN = compile_lazily(
     r"(?:source|model|test|seed|snapshot|feed|load|extract|import|export|ingest|ingestion|transfer"
     r"|transform|transformation|workflow|workload|flow|sync|stream|script|step|stage|schedule|build"
     r"|check|dataset|view|mart|partition|report|querie|backfill)s|refreshes|processes"
     r"|source|test|seed|snapshot|feed|load|ingestion|workflow|script|refresh|process",
     re.IGNORECASE,
 )
-_IDENTIFIER = re.compile(r"[^\W\d][\w.-]*(?:[_.-][^\W_]|\d)[\w.-]*|[a-z]+[A-Z]\w+")
+_IDENTIFIER = compile_lazily(r"[^\W\d][\w.-]*(?:[_.-][^\W_]|\d)[\w.-]*|[a-z]+[A-Z]\w+")
 
 _WORD = r"\w(?:[\w.-]{0,200}\w)?"
 _JOINED = r"(?<![\w./=-])[a-z][a-z0-9]{0,60}[_.-][\w.-]{0,200}\w"
@@ -60,14 +63,14 @@ _STATE = (
 _AUXILIARY = r"(?:did|does|is|are|has|have|was|were)(?:n't)?"
 _SENTENCE_START = r"(?:^\W{0,9}|[.?!:,\]\n] ?)"
 
-_NAMES_BEFORE_KIND = re.compile(
+_NAMES_BEFORE_KIND = compile_lazily(
     # "the orders pipeline", "orders job failed", but not "seeing job failures"
     rf"(?:{_SENTENCE_START}|\b(?:the|our|my|{_AUXILIARY}) |'s )"
     rf"(?=({_PHRASE}) {_KIND}(?! (?:failures|errors|queue|slots)))",
     re.IGNORECASE,
 )
 _NAMING_PATTERNS = [
-    re.compile(pattern, re.IGNORECASE)
+    compile_lazily(pattern, re.IGNORECASE)
     for pattern in (
         # "why did the orders load fail", but not "it is marked failed"
         rf"(?:{_SENTENCE_START}|\b(?:why|when|how|and|so) ){_AUXILIARY} ({_PHRASE}) {_STATE}",
@@ -84,7 +87,7 @@ _NAMING_PATTERNS = [
     )
 ]
 _POSSIBLE_NAME_PATTERNS = [
-    re.compile(pattern, re.IGNORECASE)
+    compile_lazily(pattern, re.IGNORECASE)
     for pattern in (
         # A dashboard need not be named after the tables that it shows.
         rf"(?<![\w.-])({_WORD}) dashboard\b",

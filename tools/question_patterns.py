@@ -2,6 +2,7 @@
 
 import re
 
+from policies.patterns import compile_lazily
 from tools.causes import CauseKind
 from tools.names import split_words
 
@@ -25,44 +26,48 @@ _FILLER = frozenset(
 
 TROUBLE = r"(?:fail|die|break|broke|crash|stale|late|red|down|stuck|ok|healthy|fresh|up to date)"
 # What an alert mentions beside its subject: "last good run: abc", "updated on 2026-03-01".
-SIDE_REMARK = re.compile(
+SIDE_REMARK = compile_lazily(
     r"\b(?:last (?:good|successful)|previous)(?: \w+)?:? +\S+"
     r"|\b(?:edited|updated|modified|created|reviewed)(?: on)?:? +\S+",
     re.IGNORECASE,
 )
 # "execution_date=2026-03-17"
-LOGICAL_DAY = re.compile(r"\b(?:execution|logical)[_ -]date\W{1,5}(\d{4}-\d\d-\d\d)", re.IGNORECASE)
+LOGICAL_DAY = compile_lazily(
+    r"\b(?:execution|logical)[_ -]date\W{1,5}(\d{4}-\d\d-\d\d)", re.IGNORECASE
+)
 # "run_id=abc", "run #20260317"
-RUN_ID = re.compile(
+RUN_ID = compile_lazily(
     r"\brun(?:[ _]id[=: ]+| #(?=\d)| (?=[a-z_-]*\d{4}))(\w(?:[\w:+.-]*\w)?)", re.IGNORECASE
 )
-WORD = re.compile(r"\w(?:[\w:+.-]*\w)?")
+WORD = compile_lazily(r"\w(?:[\w:+.-]*\w)?")
 # "Yesterday's load" names the data, and not the day on which a run failed.
-YESTERDAY = re.compile(r"\byesterday\b(?!\Ws\b)", re.IGNORECASE)
+YESTERDAY = compile_lazily(r"\byesterday\b(?!\Ws\b)", re.IGNORECASE)
 # "Has it finished?", "did today's run work?"
-ABOUT_CURRENT_RUN = re.compile(
+ABOUT_CURRENT_RUN = compile_lazily(
     r"\b(?:finish\w*|done|complete\w*|ended|ready|yet|running|queued|pending|progress|succe\w+"
     r"|current|latest|newest|last (?:run|night)|today|tonight|overnight|this (?:run|morning))\b",
     re.IGNORECASE,
 )
 # "Stale since 2026-03-01" is about the present, and not about that day's run.
-OPEN_PERIOD = re.compile(
+OPEN_PERIOD = compile_lazily(
     r"\b(?:since|after|stuck (?:at|on)) (?:on |the )?(?:\w+ ){0,2}?\d", re.IGNORECASE
 )
-CLOSED_PERIOD = re.compile(r"\bbetween\b|\d (?:to|through|until) (?:on )?\w*\s?\d", re.IGNORECASE)
+CLOSED_PERIOD = compile_lazily(
+    r"\bbetween\b|\d (?:to|through|until) (?:on )?\w*\s?\d", re.IGNORECASE
+)
 # "shard 3" or "ingest 2022 1", but not "load 3 times".
-NUMBERED_NAME = re.compile(
+NUMBERED_NAME = compile_lazily(
     r"(?<![\w.-])[a-z][\w-]*(?: #?\d{1,4}){1,3}(?![\w:/-]|\.\d)"
     r"(?! (?:times|days?|hours?|min\w*|rows|[ap]m)\b)",
     re.IGNORECASE,
 )
 # "scheduled__2026-03-17T02:00:00"
-_DAG_RUN_ID = re.compile(r"[a-z_]+__\d{4}-\d\d-\S+")
+_DAG_RUN_ID = compile_lazily(r"[a-z_]+__\d{4}-\d\d-\S+")
 # A UUID, a BigQuery job id, or a YARN application id.
-_OPAQUE_ID = re.compile(
+_OPAQUE_ID = compile_lazily(
     r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?:bqux|bq)?job_\w{12,}|application_\d+_\d+"
 )
-_OTHER_KIND_OF_ID = re.compile(
+_OTHER_KIND_OF_ID = compile_lazily(
     r"\b(?:trace|request|incident|alert|event|correlation|ticket)[ _-]?id", re.IGNORECASE
 )
 _SYMPTOMS: dict[CauseKind, str] = {

@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from policies.patterns import compile_lazily
 from tools.complaints import find_complaints, remove_complaints, remove_quoted_errors
 from tools.names import split_words
 
@@ -67,15 +68,15 @@ _COMPARISON_WORDS = _stem_all(
     """)
 )
 # "Consistent with the ledger" is a comparison with other figures, so these need their objects.
-_COMPARISON_PHRASES = re.compile(
+_COMPARISON_PHRASES = compile_lazily(
     r"\b(?:consistent|in line) with (?:(?:a|the|its|their) )?"
     r"(?:normal|usual|typical|history|past|previous|prior|earlier|recent|last)\b"
     r"|\bout of (?:the ordinary|line)\b",
     re.IGNORECASE,
 )
-_CLAUSE_END = re.compile(r"[.,:;?!]+(?:\s+|$)|\n| [-\u2013\u2014]+ | (?:but|because|so) ")
-_WORD = re.compile(r"\w(?:[\w.-]*\w)?")
-_HARMLESS_PHRASES = re.compile(
+_CLAUSE_END = compile_lazily(r"[.,:;?!]+(?:\s+|$)|\n| [-\u2013\u2014]+ | (?:but|because|so) ")
+_WORD = compile_lazily(r"\w(?:[\w.-]*\w)?")
+_HARMLESS_PHRASES = compile_lazily(
     r"n't\b|'\w{1,2}\b|\bwrong with\b|\b(?:\w+thing|went|gone|is what|what's|what is) wrong\b"
     r"|\b(?:double|sanity|spot)[- ]check\w*|\bon[- ]call\b|\b(?:take|have) a look\b"
     # Times and dates.
@@ -91,7 +92,9 @@ _HARMLESS_PHRASES = re.compile(
     r"|\bfor (?:the|my|our|an?) (?:\w+ ){0,2}(?:meeting|review|demo|report|call|presentation)\b",
     re.IGNORECASE,
 )
-_REFERS_BACK = re.compile(r"\W*(?:and )?(?:its?|they|their|each|every\w*|all|some|half)\b", re.I)
+_REFERS_BACK = compile_lazily(
+    r"\W*(?:and )?(?:its?|they|their|each|every\w*|all|some|half)\b", re.I
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -75,7 +75,9 @@ class Workspace:
     def from_files(cls, files: Sequence[ExportFile], name: str) -> Self:
         """Build a workspace that reads only these exported files and folders."""
         roots = tuple(Path(os.path.realpath(file.path)) for file in files)
-        return cls(name, Settings(), files, boundary=PathBoundary(roots, _OUTSIDE_FROM_REASON))
+        # The defaults need no validator, and it is slow to build.
+        settings = Settings.model_construct()
+        return cls(name, settings, files, boundary=PathBoundary(roots, _OUTSIDE_FROM_REASON))
 
     @classmethod
     def from_environment(cls, environment_ref: EnvironmentRef, ledger: Ledger) -> Self:

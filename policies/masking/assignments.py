@@ -17,13 +17,14 @@ from policies.masking.spans import (
     match_span,
     trim_closing_brackets,
 )
+from policies.patterns import compile_lazily
 
 _MAX_TEXT_BEFORE = 40
 _MAX_COOKIE_NAME = 80
 
 # A name and what parts it from its value: a sign (`a=`), the gap in a pair (`"a", `), the end of
 # a tag (`<a>`), or a space or comma.
-_NAME = re.compile(
+_NAME = compile_lazily(
     r"""(?:(?<![\w.\\-])|(?<=\\[nrt])|(?<=\\)(?![nrt]))(?P<name>[\w.-]++)
     (?: (?:\\*+["']\]?)?(?:[ \t]|\\++t)*+(?P<sign>=>|:=|=(?!=)|:(?!:))(?:[ \t]|\\++t)*+
       | (?P<pair>\\*+["'](?:,[ \t]*+|[ ]))(?=[(\[]?u?\\*+["'])
@@ -33,34 +34,34 @@ _NAME = re.compile(
 )
 # A value with no quotes. Passwords hold punctuation too, so a separator ends the value only where
 # something else clearly starts, as in `a;b&user=etl`.
-_BARE_VALUE = re.compile(
+_BARE_VALUE = compile_lazily(
     r"""\{[^{}\s"']*+\}(?=;|$)
       | (?:[^\s"'\\,;&|]|[,;&|](?![\w.:\ -]{1,80}=|[\s"']|$)|\\(?![\\nr"'])|["'](?=\w))++""",
     re.VERBOSE,
 )
 # ODBC puts a value in braces, where `}}` is one brace. Without them it may still hold spaces.
-_ODBC_VALUE = re.compile(
+_ODBC_VALUE = compile_lazily(
     r"""\{(?:[^}\r\n]|\}\}(?=[^\s"'])){1,256}+\}"""
     r"""|(?:[^\s;="']{1,64}+ ){1,7}+[^\s;="']{1,64}+(?=;\w)"""
 )
-_REST_OF_HEADER = re.compile(r"""(?:[^\r\n"\\]|(?<==)"[^"\r\n]*+"|\\(?![\\nr"]))++""")
-_YAML_SCALAR = re.compile(r"(?:[^\r\n ]|[ ](?![\w.-]{1,80}[=:]|\#))++")
-_YAML_BLOCK = re.compile(r"[|>][+-]?\r?\n([ \t]++).*(?:\n\1.*)*")
+_REST_OF_HEADER = compile_lazily(r"""(?:[^\r\n"\\]|(?<==)"[^"\r\n]*+"|\\(?![\\nr"]))++""")
+_YAML_SCALAR = compile_lazily(r"(?:[^\r\n ]|[ ](?![\w.-]{1,80}[=:]|\#))++")
+_YAML_BLOCK = compile_lazily(r"[|>][+-]?\r?\n([ \t]++).*(?:\n\1.*)*")
 # The text of an XML element. Each `>` may start another search, so only a few are skipped.
-_ELEMENT_TEXT = re.compile(r"(?!<)[^<>\r\n]*+(?:>[^<>\r\n]*+){0,8}+(?=</)")
+_ELEMENT_TEXT = compile_lazily(r"(?!<)[^<>\r\n]*+(?:>[^<>\r\n]*+){0,8}+(?=</)")
 # The first word of an Authorization header: `Bearer ` or `AWS4-HMAC-SHA256 `.
-_AUTH_SCHEME = re.compile(
+_AUTH_SCHEME = compile_lazily(
     r"(?:Bearer|Basic|Digest|Token|OAuth|Negotiate|NTLM|ApiKey|[A-Z0-9]{4,5}-[A-Z0-9-]+) +", re.I
 )
 # A word of an error message: `connection`, `RefreshError:`, `PERMISSION_DENIED`, `}` or `403`.
-_PROSE_WORD = re.compile(
+_PROSE_WORD = compile_lazily(
     r"[A-Za-z][a-z]{0,19}(?:[_.A-Z][a-z]{1,19}){0,6}[.:]?|[A-Z_]{1,24}:?|\W{1,3}|\d{3}"
 )
-_NEXT_PROSE_WORD = re.compile(r" [a-z]{2}")
+_NEXT_PROSE_WORD = compile_lazily(r" [a-z]{2}")
 # Brackets whose first item holds a space: `[Errno 111]` or `('invalid_grant: Bad JWT', {})`.
-_ERROR_DETAILS = re.compile(r"[\w.]*+[(\[][^\s,()\[\]]++ ")
-_STARTS_LINE = re.compile(r"(?:^|\n)[ \t]*(?:- )?\Z")
-_FOLLOWS_WORD = re.compile(r"[A-Za-z] \Z")
+_ERROR_DETAILS = compile_lazily(r"[\w.]*+[(\[][^\s,()\[\]]++ ")
+_STARTS_LINE = compile_lazily(r"(?:^|\n)[ \t]*(?:- )?\Z")
+_FOLLOWS_WORD = compile_lazily(r"[A-Za-z] \Z")
 _JSON_STRING_ENDS = ('", "', '","', '"}')
 _NESTED_OBJECT_STARTS = ('{"', "{'", "{\\", "{ ", "{\n", "[\n", "[{", "[]")
 

@@ -6,36 +6,41 @@ from typing import NamedTuple
 
 from policies.masking.names import classify_secret_name, is_harmless
 from policies.masking.spans import OPENING_QUOTE, QUOTE, SecretSpan, Span, find_quoted
+from policies.patterns import compile_lazily
 
 # The limit keeps a line full of open brackets from being read again for each bracket.
 _MAX_TOKENS = 64
 _MAX_FUNCTION_NAME = 80
 # A bracket, a comma, a quote or a line break. The last two may be escaped.
-_TOKEN = re.compile(r"""[()\[\]{},\r\n]|(?<!\\)(?:\\*+["']|\\++n)""")
+_TOKEN = compile_lazily(r"""[()\[\]{},\r\n]|(?<!\\)(?:\\*+["']|\\++n)""")
 # What can stand before a positional string: spaces, and a prefix as in b'x'.
-_BEFORE_STRING = re.compile(r"\s*+[bruf]{0,2}")
+_BEFORE_STRING = compile_lazily(r"\s*+[bruf]{0,2}")
 # The start of a tuple, list, set or call: `(`, `[`, `{'a',` or `new Login(`.
-_LIST_OPENING = re.compile(
+_LIST_OPENING = compile_lazily(
     rf"(?:new )?[\w.]{{0,{_MAX_FUNCTION_NAME}}}+\(|\[(?!\s*+\{{)|\{{(?={QUOTE}[^\"'\n]*+[\"'],)"
 )
 # A name that is given a value, as in `auth=` or `"auth": `.
-_ASSIGNED_NAME = re.compile(rf"(?<![\w.-])(?P<name>[\w.-]++)(?:{QUOTE}\]?)? *+(?:=>|:=|[:=]) *+")
+_ASSIGNED_NAME = compile_lazily(
+    rf"(?<![\w.-])(?P<name>[\w.-]++)(?:{QUOTE}\]?)? *+(?:=>|:=|[:=]) *+"
+)
 # The bracket of a call that has a string among its first arguments.
-_CALL_BRACKET = re.compile(r"""\((?<=\w\()(?=[^"'()\n]{0,200}+(?:["']|\([^()\n]{0,200}+\), ))""")
-_FUNCTION_NAME = re.compile(r"(?<![\w.])[\w.]++\Z")
-_GETTER = re.compile(r"(?:get|load|read|fetch|find|has|is)(?!connection$)", re.IGNORECASE)
+_CALL_BRACKET = compile_lazily(
+    r"""\((?<=\w\()(?=[^"'()\n]{0,200}+(?:["']|\([^()\n]{0,200}+\), ))"""
+)
+_FUNCTION_NAME = compile_lazily(r"(?<![\w.])[\w.]++\Z")
+_GETTER = compile_lazily(r"(?:get|load|read|fetch|find|has|is)(?!connection$)", re.IGNORECASE)
 # Calls such as HTTPBasicAuth(user, password), smtp.login(...) and Credentials.basic(...).
-_TAKES_USER_FIRST = re.compile(
+_TAKES_USER_FIRST = compile_lazily(
     r"(?:auth|credentials?|creds|authenticat(?:e|or|ion|iontoken)|authprovider|log_?[io]n|connect"
     r"|simple_bind(?:_s)?|userpassword|(?:credentials?|authtokens)\.(?:basic|create|of))$",
     re.IGNORECASE,
 )
 # Calls such as DriverManager.getConnection(url, user, password).
-_TAKES_ADDRESS_FIRST = re.compile(r"getConnection|FTP|FTP_TLS")
+_TAKES_ADDRESS_FIRST = compile_lazily(r"getConnection|FTP|FTP_TLS")
 # Calls such as BearerAuth(token) and AzureKeyCredential(key).
-_TAKES_ONLY_A_SECRET = re.compile(r"(?:bearer|token|key|sas)_?(?:auth|credentials?)$", re.I)
+_TAKES_ONLY_A_SECRET = compile_lazily(r"(?:bearer|token|key|sas)_?(?:auth|credentials?)$", re.I)
 # Calls such as setPassword(password) and builder.password(password).
-_SETTER = re.compile(r"(?:set|with|add)[_A-Z]|Set[A-Z]|password$")
+_SETTER = compile_lazily(r"(?:set|with|add)[_A-Z]|Set[A-Z]|password$")
 
 CALL_HINTS = (
     "login(",

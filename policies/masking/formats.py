@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from policies.masking.names import format_marker, is_harmless
+from policies.patterns import compile_lazily
 
 # The start of a word, which in escaped or URL-encoded text may directly follow `\n` or `%3D`.
 _START = r"(?:(?<![\w-])|(?<=\\[nrt])|(?<=%[23][0-9A-F]))"
@@ -201,24 +202,24 @@ _FORMATS = [
     ),
 ]
 _PATTERNS = [
-    (form.kind, form.hints.split(), re.compile(f"({form.lead})({form.secret})", re.ASCII))
+    (form.kind, form.hints.split(), compile_lazily(f"({form.lead})({form.secret})", re.ASCII))
     for form in _FORMATS
 ]
 _ALL_HINTS = " ".join(form.hints for form in _FORMATS).split()
-_ANY_HINT = re.compile("|".join(re.escape(hint) for hint in _ALL_HINTS))
+_ANY_HINT = compile_lazily("|".join(re.escape(hint) for hint in _ALL_HINTS))
 
 _MIN_KEY_LINE_LENGTH = 48
 _LABEL = r"[A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
 _BREAK = r"(?:\s|\\++[nr])"
 # A private key in PEM form: a whole one, one that is cut short, or the end of one.
-_PEM = re.compile(
+_PEM = compile_lazily(
     rf"-----BEGIN{_LABEL}(?:(?:[^-]|-(?!----)){{0,16000}}+-----END{_LABEL}"
     rf"|(?:{_BREAK}*+(?:[A-Za-z0-9+/=]{{16,}}+|(?:Proc-Type|DEK-Info): [\w,-]++))*+"
     rf"(?:{_BREAK}++[A-Za-z0-9+/=]++(?=\.\.\.|\Z))?)"
     rf"|(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]++{_BREAK}{{1,8}}+-----END{_LABEL}"
 )
 # A line of a key's body: alone, or at a PEM line's width after a log prefix.
-_BODY_LINE = re.compile(
+_BODY_LINE = compile_lazily(
     rf"(?:^[ \t]*+[A-Za-z0-9+/]{{{_MIN_KEY_LINE_LENGTH},}}+={{0,2}}"
     r"|(?:(?<=[ \t\"'])|(?<=\\n))[A-Za-z0-9+/=]{64}(?:[A-Za-z0-9+/=]{6}){0,2})"
     r"(?=[ \t]*+\r?$|\\+[nr]|[\"'])",

@@ -13,6 +13,7 @@ from policies.masking.neighbours import LineSecret, Message, read_above, read_be
 from policies.masking.pairs import NAME_FIELD, VALUE_FIELD, find_field_value
 from policies.masking.prefixes import find_content, find_message
 from policies.masking.spans import QUOTE, SecretSpan, Span, find_argument
+from policies.patterns import compile_lazily
 
 _MAX_RECORD_FIELDS = 5
 _MAX_KEY_LINES = 120
@@ -23,7 +24,7 @@ _MAX_FIELD_KEY_LENGTH = 20
 # For example, `|`, `>-`, `|2` or `!vault |`.
 _BLOCK_HEADER = r"(?:[!&]\S*+\ ++){0,2}[|>][+\-1-9]{0,2}"
 # A name at the end of a line: `db_password:`, `The password is:`, `secret: |` or `--token \`.
-_DANGLING_NAME = re.compile(
+_DANGLING_NAME = compile_lazily(
     rf"""(?<![\w.-])(?<!</)(?P<name>[\w.-]++)
     (?:\ (?:is|was|follows|for\ (?:user\ )?\S{{1,60}}?))?
     (?:{QUOTE})?\ *+
@@ -31,22 +32,22 @@ _DANGLING_NAME = re.compile(
     (?:\ *+(?P<block>{_BLOCK_HEADER})|\ (?:Bearer|Basic)|\ *+\(|,)?\ *+\\*+$""",
     re.VERBOSE,
 )
-_YAML_BLOCK_MARK = re.compile(_BLOCK_HEADER)
-_COMMENT_AFTER_NAME = re.compile(rf":(?: ++{_BLOCK_HEADER})?(?= ++# )")
+_YAML_BLOCK_MARK = compile_lazily(_BLOCK_HEADER)
+_COMMENT_AFTER_NAME = compile_lazily(rf":(?: ++{_BLOCK_HEADER})?(?= ++# )")
 # What can follow a value on its line: punctuation, then a quote, a flag, a comment or a tag.
-_AFTER_VALUE = re.compile(r"""[\s\\,;)\]}]*+(?:$|["']|--?[A-Za-z]|\#|</)""")
+_AFTER_VALUE = compile_lazily(r"""[\s\\,;)\]}]*+(?:$|["']|--?[A-Za-z]|\#|</)""")
 # Text that is not a value: `user: etl`, `--day`, `<name>` or only punctuation.
-_STARTS_STRUCTURE = re.compile(
+_STARTS_STRUCTURE = compile_lazily(
     rf"""(?:{QUOTE})?(?:[A-Za-z_][\w.-]*+(?:{QUOTE})?:(?:\s|$)|--[a-z])|</?\w+>|\W*+$"""
 )
 # Two to eight plain words.
-_PASSPHRASE = re.compile(r"(?:[^\s:=(),]++ ){1,7}[^\s:=(),]++")
-_UNLIKE_A_WORD = re.compile(r"[a-z][A-Z]|[A-Za-z][\d!#$%]|\d[A-Za-z]")
-_STARTS_RECORD = re.compile(r"- |[\[{]|<(?:property|entry)\b")
-_ENDS_RECORD = re.compile(r"[})\]],?$|</(?:property|entry)>")
+_PASSPHRASE = compile_lazily(r"(?:[^\s:=(),]++ ){1,7}[^\s:=(),]++")
+_UNLIKE_A_WORD = compile_lazily(r"[a-z][A-Z]|[A-Za-z][\d!#$%]|\d[A-Za-z]")
+_STARTS_RECORD = compile_lazily(r"- |[\[{]|<(?:property|entry)\b")
+_ENDS_RECORD = compile_lazily(r"[})\]],?$|</(?:property|entry)>")
 # Any field of a record: `type: text`, `"type": "text"` or `<type>`.
-_RECORD_FIELD = re.compile(rf"(?:- |[\[{{]*+)(?:{QUOTE})?\w++(?:{QUOTE})?\s?[:=]\s?\S|<\w++>")
-_KEY_BODY = re.compile(r"[A-Za-z0-9+/]++={0,2}")
+_RECORD_FIELD = compile_lazily(rf"(?:- |[\[{{]*+)(?:{QUOTE})?\w++(?:{QUOTE})?\s?[:=]\s?\S|<\w++>")
+_KEY_BODY = compile_lazily(r"[A-Za-z0-9+/]++={0,2}")
 _KEY_EDGES = ("PRIVATE KEY-----", "PRIVATE KEY BLOCK-----", format_marker("private-key"))
 
 

@@ -3,17 +3,19 @@
 import re
 from functools import lru_cache
 
+from policies.patterns import compile_lazily
+
 NAME_HINTS = ("pass", "pw", "secret", "token", "key", "cred", "auth", "cookie", "sig")
 """Lower-case text, one of which every secret's name holds."""
 
-MARKER = re.compile(r"\[masked:([a-z-]+)\]")
+MARKER = compile_lazily(r"\[masked:([a-z-]+)\]")
 """What replaces a secret. The group is the secret's kind."""
 
 _MAX_NAME_LENGTH = 200
 _MAX_COUNT_DIGITS = 5
 
 # One word of a name in any style: `DB`, `Password` or `password`.
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_WORD = compile_lazily(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # Words that can follow a secret's name without changing what it is, as in `password_prod`.
 _QUALIFIERS = (
     r"(?:_(?:value|val|string|str|text|plain|raw|hash|b|base|enc|encoded|encrypted|json|data|pem"
@@ -37,16 +39,16 @@ _NAME_ENDINGS = {
     ),
 }
 _NAME_PATTERNS = {
-    kind: re.compile(rf"(?:{ending}){_QUALIFIERS}$") for kind, ending in _NAME_ENDINGS.items()
+    kind: compile_lazily(rf"(?:{ending}){_QUALIFIERS}$") for kind, ending in _NAME_ENDINGS.items()
 }
 # What stands in place of a secret: nothing, `None`, `***`, `${NAME}` or a Secret Manager path.
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = compile_lazily(
     r"|true|false|yes|no|null|none|nil|string|undefined|required|missing"
     r"|\*+(?:\(redacted\))?|[\[<(]?(?:redacted|hidden)[\]>)]?|(?:\w+ )?\[masked:[a-z-]+\]"
     r"|\$\{\w+\}|\{\{[^{}]*\}\}|%s|\?|projects/[\w-]+/secrets/[\w/-]+",
     re.IGNORECASE,
 )
-_PATH = re.compile(r"(?:gs://|[~.]?/)[\w./-]*")
+_PATH = compile_lazily(r"(?:gs://|[~.]?/)[\w./-]*")
 
 
 def format_marker(kind: str) -> str:

@@ -13,36 +13,39 @@ from policies.masking.spans import (
     match_span,
     trim_closing_brackets,
 )
+from policies.patterns import compile_lazily
 
 # What can start the key of either field, as in `ParameterKey` and `ParameterValue`.
 _KEY_PREFIX = r"(?:(?:parameter|param|property|option|env|header|variable|var|config|setting)_?)?"
 _SIGN = rf"(?:{QUOTE})?[ \t]*+(?:=>|[:=>])[ \t]*+"
-NAME_KEY = re.compile(rf"(?i:{_KEY_PREFIX}(?:name|key))")
-VALUE_KEY = re.compile(rf"(?i:{_KEY_PREFIX}(?:string_?)?val(?:ue)?)")
+NAME_KEY = compile_lazily(rf"(?i:{_KEY_PREFIX}(?:name|key))")
+VALUE_KEY = compile_lazily(rf"(?i:{_KEY_PREFIX}(?:string_?)?val(?:ue)?)")
 # A whole name field, such as `"name": "DB_PASSWORD`.
-NAME_FIELD = re.compile(
+NAME_FIELD = compile_lazily(
     rf"{WORD_START}(?<!</){NAME_KEY.pattern}{_SIGN}"
     rf"(?:u?{QUOTE})?(?P<name>[\w./-]++(?::[\w.-]++)?)"
 )
 # A value field as far as its value, such as `"value": `.
-VALUE_FIELD = re.compile(rf"{WORD_START}(?<!</){VALUE_KEY.pattern}{_SIGN}")
+VALUE_FIELD = compile_lazily(rf"{WORD_START}(?<!</){VALUE_KEY.pattern}{_SIGN}")
 
 _MAX_GAP = 300
 _MAX_LOOK_BACK = 4 * _MAX_GAP
 _MAX_ELEMENT_LENGTH = 4000
-_RECORD_EDGE = re.compile(r"[{}()\n]|/>|</?(?:property|entry|param\w*)>|\\n\s*+- ")
-_CDATA = re.compile(rf"<!\[CDATA\[(.{{0,{_MAX_ELEMENT_LENGTH}}}?)\]\]>")
-_ELEMENT = re.compile(r"[^<\n]*+")
-_ATTRIBUTE_END = re.compile(rf"{QUOTE}>(?=[^<\n]++</)")
+_RECORD_EDGE = compile_lazily(r"[{}()\n]|/>|</?(?:property|entry|param\w*)>|\\n\s*+- ")
+_CDATA = compile_lazily(rf"<!\[CDATA\[(.{{0,{_MAX_ELEMENT_LENGTH}}}?)\]\]>")
+_ELEMENT = compile_lazily(r"[^<\n]*+")
+_ATTRIBUTE_END = compile_lazily(rf"{QUOTE}>(?=[^<\n]++</)")
 # An unquoted value runs to the next field, or to the end of its record.
-_UNQUOTED = re.compile(
+_UNQUOTED = compile_lazily(
     r"""(?:(?![,;]?\ ?(?<=[,;\ ])[A-Za-z_]{1,40}+[:=]|,?[})\]]++(?:[\s,;"'\\]|$)
           |,\s*+$|\s\#|(?<!\\)\\++[nr"])
     (?!"(?:[,}\]]|$))[^\r\n])++""",
     re.VERBOSE,
 )
 # Go's %v prints a struct without its field names.
-_GO_STRUCT = re.compile(r"\{(?P<name>[A-Z][A-Z0-9_]{2,80}+) (?P<value>[^\s{}]++)(?: <?nil>?)?\}")
+_GO_STRUCT = compile_lazily(
+    r"\{(?P<name>[A-Z][A-Z0-9_]{2,80}+) (?P<value>[^\s{}]++)(?: <?nil>?)?\}"
+)
 
 
 def find_pair_secrets(text: str) -> Iterator[SecretSpan]:

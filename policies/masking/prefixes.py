@@ -4,26 +4,27 @@ import re
 from itertools import islice, pairwise
 
 from policies.masking.spans import Span
+from policies.patterns import compile_lazily
 
 # The message of a JSON line, without a final escaped line break: `"msg": "text"`.
-_JSON_MESSAGE = re.compile(
+_JSON_MESSAGE = compile_lazily(
     r'"(?:message|msg|event|log|text|textPayload)": ?"((?:[^"\\]|\\(?!n").)*+)'
 )
-_LOGFMT_MESSAGE = re.compile(r' (?:msg|message)=(?:"((?:[^"\\]|\\.)*+)"|(\S++))')
+_LOGFMT_MESSAGE = compile_lazily(r' (?:msg|message)=(?:"((?:[^"\\]|\\.)*+)"|(\S++))')
 # A word, or a bracketed group such as `[task 1]`.
-_FIELD = re.compile(r"""\[[\w :.,+/@#=()-]{1,80}+\]:?(?=\s)|\S++""")
+_FIELD = compile_lazily(r"""\[[\w :.,+/@#=()-]{1,80}+\]:?(?=\s)|\S++""")
 _LEVEL = r"(?:TRACE|DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|SEVERE|FATAL|CRITICAL)"
 # A level, a date or time, glog's `I0317`, a bracketed group, or Airflow's `{file.py:93}`.
-_STAMP = re.compile(
+_STAMP = compile_lazily(
     rf"{_LEVEL}:?|\d{{1,4}}[:/-]\d[\d:/.,TZ+-]++|[IWEF]\d{{4}}"
     rf"|\[(?!masked:).++(?<=[\]:])|\{{[\w.]++:\d++\}}"
 )
 # A logger's name, such as `com.acme.Job:` or `TaskSetManager:`, but not an exception's.
-_LOGGER = re.compile(
+_LOGGER = compile_lazily(
     r"(?![\w.]*(?:Error|Exception)\b)(?:\w++(?:[.:$]\w++)++[:\]]?|(?:[A-Z][a-z]++){2,}+:)|[|:]"
 )
-_RECORD_KEY = re.compile(r"\W*+(?:name|key|value)\W", re.IGNORECASE)
-_DIGITS = re.compile(r"\d+")
+_RECORD_KEY = compile_lazily(r"\W*+(?:name|key|value)\W", re.IGNORECASE)
+_DIGITS = compile_lazily(r"\d+")
 _MAX_FIELDS = 16
 
 

@@ -106,3 +106,23 @@ def test_a_dataclass_whose_methods_are_built_late_acts_like_any_other():
     assert Point(1) < Point(2)
     with pytest.raises(FrozenInstanceError):
         Point(1).x = 2
+
+
+COMPILE_EVERY_PATTERN = """
+import importlib, pathlib, re
+import policies.patterns
+
+compiled = []
+policies.patterns.compile_lazily = lambda *rest: compiled.append(re.compile(*rest)) or compiled[-1]
+root = pathlib.Path(policies.__file__).parents[1]
+for package in ("copilot", "tools", "policies"):
+    for path in (root / package).rglob("*.py"):
+        if "compile_lazily" in path.read_text():
+            importlib.import_module(".".join(path.relative_to(root).with_suffix("").parts))
+print(len(compiled))
+"""
+
+
+def test_every_pattern_that_is_compiled_late_is_valid():
+    printed = subprocess.check_output([sys.executable, "-c", COMPILE_EVERY_PATTERN], text=True)
+    assert int(printed) > 100

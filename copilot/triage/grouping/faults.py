@@ -10,6 +10,7 @@ from copilot.evidence.run_identity import get_task_name
 from copilot.triage.logs.analysis import LogAnalysis
 from copilot.triage.logs.multiline import strip_log_prefix
 from copilot.triage.logs.ranking import find_best_match, list_supporting_matches
+from policies.patterns import compile_lazily
 from tools.causes import CAUSES, Cause, select_causes_fixed_by
 from tools.names import slugify
 from tools.records import LogLine, Run
@@ -23,29 +24,31 @@ _WAITING_CAUSES = select_causes_fixed_by("rerun_when_input_arrives", "more_time"
 _HOST = r"[a-z0-9][\w-]{0,62}(?:\.[\w-]{1,63}){0,8}"
 _ADDRESSES = (
     # "https://crm.internal:8443/v1", "postgresql://etl:***@db:5432/shop", "gs://acme-drop/x.csv"
-    re.compile(rf"\b[a-z][a-z0-9+]{{1,20}}://(?:[^\s/@]{{1,200}}@)?({_HOST})(?::(\d{{2,5}}))?"),
+    compile_lazily(rf"\b[a-z][a-z0-9+]{{1,20}}://(?:[^\s/@]{{1,200}}@)?({_HOST})(?::(\d{{2,5}}))?"),
     # "host='crm.internal', port=8443", 'server at "db" (10.0.0.5), port 5432'
-    re.compile(
+    compile_lazily(
         rf"(?:host|server)(?: name| at| on)?[=: ]{{1,2}}['\"]({_HOST})['\"]"
         r"(?:[^,]{0,50}, port[= ](\d{2,5}))?"
     ),
     # "10.0.0.5:5432", "Connection to db.internal:5432 refused"
-    re.compile(r"(?<![\w.])(\d{1,3}(?:\.\d{1,3}){3}):(\d{2,5})\b"),
-    re.compile(rf"\b(?:to|tcp|at|from|reach) ({_HOST}):(\d{{2,5}})\b"),
+    compile_lazily(r"(?<![\w.])(\d{1,3}(?:\.\d{1,3}){3}):(\d{2,5})\b"),
+    compile_lazily(rf"\b(?:to|tcp|at|from|reach) ({_HOST}):(\d{{2,5}})\b"),
 )
-_HELP_HOST = re.compile(
+_HELP_HOST = compile_lazily(
     r"^docs\.|^(?:cloud\.google\.com|sqlalche\.me)$|\.(?:apache\.org|rtfd\.io)$"
 )
-_ACCOUNT = re.compile(r"[\w.-]{1,64}@[\w.-]{1,100}\.gserviceaccount\.com|\buser ['\"]([\w.@-]+)")
-_DATASET = re.compile(r"\b(?:table|dataset) ([a-z][\w-]{4,40})[:.](\w+)")
+_ACCOUNT = compile_lazily(
+    r"[\w.-]{1,64}@[\w.-]{1,100}\.gserviceaccount\.com|\buser ['\"]([\w.@-]+)"
+)
+_DATASET = compile_lazily(r"\b(?:table|dataset) ([a-z][\w-]{4,40})[:.](\w+)")
 # A name in quotes, or one that no ordinary word looks like: "silver.orders", "customer_id".
-_NAME = re.compile(
+_NAME = compile_lazily(
     r"['\"`][a-z_][\w.$/-]{1,200}['\"`]|(?<=[:,] |\w )[a-z]\w{0,80}[._][a-z]\w+(?!\w*[:(])"
 )
-_FULL_DISK = re.compile(r"no space left on device|disk (?:is )?full")
+_FULL_DISK = compile_lazily(r"no space left on device|disk (?:is )?full")
 # The first folder of a path stands for its disk: "/data" in "/data/orders/part.csv".
-_PATH_BELOW_FIRST_FOLDER = re.compile(r"(?<![\w/])(/[\w.-]+)/\S+")
-_VARYING = re.compile(r"\b(?:0x)?[0-9a-f-]{0,64}\d[0-9a-f-]{0,64}\b|\d+")
+_PATH_BELOW_FIRST_FOLDER = compile_lazily(r"(?<![\w/])(/[\w.-]+)/\S+")
+_VARYING = compile_lazily(r"\b(?:0x)?[0-9a-f-]{0,64}\d[0-9a-f-]{0,64}\b|\d+")
 
 
 @dataclass(frozen=True, kw_only=True)

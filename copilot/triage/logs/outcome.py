@@ -11,6 +11,7 @@ from copilot.triage.logs.multiline import parse_log_level, strip_log_prefix
 from copilot.triage.logs.survived import CARRIES_ON
 from copilot.triage.logs.swallowed import find_error_in_last_words, is_printed_error
 from copilot.triage.logs.timeline import NOT_FOUND, Timeline
+from policies.patterns import compile_lazily
 from tools.records import LogLine
 
 Outcome = tuple[Literal["failed", "succeeded"], LogLine]
@@ -20,12 +21,12 @@ _CLOSING_LINES = 3
 _FATAL_LEVELS = ("FATAL", "CRITICAL", "ALERT", "EMERGENCY")
 _ERROR_LEVELS = ("ERROR", "SEVERE", *_FATAL_LEVELS)
 # Words that show that the text comes from a data job.
-_DATA_JOB_WORD = re.compile(
+_DATA_JOB_WORD = compile_lazily(
     r"\b(?:bq|BigQuery|dbt|spark|airflow|gcloud|gs://|rows|records|table|pipeline|systemd)",
     re.IGNORECASE,
 )
 # For example "exit status 2", "rc=1", "Killed" or "terminated by signal 9", at any level.
-_BAD_EXIT = re.compile(
+_BAD_EXIT = compile_lazily(
     r"\b(?:exit(?:ed|ing)?(?: with)?(?: (?:return|error|exit))?[ _-]?(?:code|status)"
     r"|return ?code|rc)[ :=]{1,3}-?[1-9]\d{0,2}\b(?! \(task deferral)"
     r"|non-?zero exit|^\+* ?exit [1-9]|\bOOMKilled\b|\b(?:was|been|got) killed\b"
@@ -34,22 +35,22 @@ _BAD_EXIT = re.compile(
     re.IGNORECASE,
 )
 # An error in a line with no upper-case level: "psql: error: ...", "level=error" or glog's "E0317".
-_UNLEVELLED_ERROR = re.compile(
+_UNLEVELLED_ERROR = compile_lazily(
     r"(?i:^(?:\S{1,80}: )?(?:error|fatal|panic):|\blevel=\"?(?:error|fatal)|\[(?:error|fatal)\])"
     r"|^[EF]\d{4} \d\d:|^[\w.$]{1,200}(?:Error|Exception)(?:: |$)"
 )
 # For example "load failed: no rows", "upload aborted" or "status=FAILED", but not "0 tests failed".
-_SAYS_FAILED = re.compile(
+_SAYS_FAILED = compile_lazily(
     r"^(?:\S{1,80}: )?(?:[a-z][\w.-]* ){1,3}(?:failed|aborted)(?:$|[.!,]|: \D| with| after)"
     r"|\b(?:status|state|result)[ :=]{1,3}(?:failed|failure)\b"
     r"|\b(?:finished|completed|done) with (?:[1-9]\d* )?(?:errors?|failures?)\b",
     re.IGNORECASE,
 )
-_ERROR_COUNT = re.compile(r"\bERROR[=:] ?0\b|^No \w+ failed", re.IGNORECASE)
+_ERROR_COUNT = compile_lazily(r"\bERROR[=:] ?0\b|^No \w+ failed", re.IGNORECASE)
 # A closing line that claims success. "Done." says only that the program stopped.
-_CLAIMS_SUCCESS = re.compile(r"(?<!Deactivated )success|status: (?:DONE|.ok)", re.IGNORECASE)
-_EXITS_WELL = re.compile(r"exit", re.IGNORECASE)
-_RECOVERED = re.compile(
+_CLAIMS_SUCCESS = compile_lazily(r"(?<!Deactivated )success|status: (?:DONE|.ok)", re.IGNORECASE)
+_EXITS_WELL = compile_lazily(r"exit", re.IGNORECASE)
+_RECOVERED = compile_lazily(
     r"\b(?:wrote|loaded|inserted) [1-9]|(?<!\b0 of )\b[1-9][\d,]* (?:rows|records) "
     r"(?:written|loaded|inserted)|\brecovered\b|\breconnected\b|\bcommitted\b"
     # GitLab, supercronic and systemd say "succeeded" for any exit with status 0.
@@ -59,28 +60,28 @@ _RECOVERED = re.compile(
 # A tally in which nothing was done and something was lost: "indexed=0 dropped=6000".
 _DONE_WORD = r"(?:indexed|written|wrote|loaded|inserted|sent|uploaded|exported|succeeded|ok)"
 _LOST_WORD = r"(?:dropped|rejected|failed|errors|discarded|invalid)"
-_NOTHING_DONE = re.compile(
+_NOTHING_DONE = compile_lazily(
     rf"\b(?:\w+_)?{_DONE_WORD}[ :=]{{1,3}}0(?![\d.])|(?<![\d.,])0 (?:\w+ )?{_DONE_WORD}\b(?![:=])",
     re.IGNORECASE,
 )
-_SOMETHING_DONE = re.compile(
+_SOMETHING_DONE = compile_lazily(
     rf"\b(?:\w+_)?{_DONE_WORD}[ :=]{{1,3}}[1-9]|\b[1-9][\d,]* (?:\w+ )?{_DONE_WORD}\b(?![:=])",
     re.IGNORECASE,
 )
-_SOMETHING_LOST = re.compile(
+_SOMETHING_LOST = compile_lazily(
     rf"\b(?:\w+_)?{_LOST_WORD}[ :=]{{1,3}}[1-9]|\b[1-9][\d,]* (?:\w+ )?{_LOST_WORD}\b(?![:=])",
     re.IGNORECASE,
 )
-_STARTS_WORK = re.compile(
+_STARTS_WORK = compile_lazily(
     r"(?:\S{1,80}: )?(?:starting|loading|writing|extracting|transforming|running with dbt)\b"
     r"(?!.*(?:clean|shut|connection))",
     re.IGNORECASE,
 )
 # systemd also reports success for a service that someone stopped.
-_WAS_STOPPED = re.compile(r"systemd\[\d+\]: Stopp(?:ing|ed) ")
-_ENDS_WORK = re.compile(r"exit|done|finish|complet|succe|wrote|written|loaded", re.IGNORECASE)
+_WAS_STOPPED = compile_lazily(r"systemd\[\d+\]: Stopp(?:ing|ed) ")
+_ENDS_WORK = compile_lazily(r"exit|done|finish|complet|succe|wrote|written|loaded", re.IGNORECASE)
 # For example "job orders failed" or "orders job completed".
-_NAMED_RESULT = re.compile(
+_NAMED_RESULT = compile_lazily(
     r"\b(?:job (?P<after>[a-z][\w.-]*)|(?P<before>[a-z][\w.-]*) job) "
     r"(?:(?P<failed>failed)|finished successfully|completed successfully)",
     re.IGNORECASE,

@@ -7,24 +7,27 @@ import re
 from collections.abc import Sequence
 
 from copilot.triage.logs.multiline import find_stack_trace, has_log_prefix, parse_log_level
+from policies.patterns import compile_lazily
 from tools.records import LogLine
 
 # For example "no cache, continuing without it". The advice "fix it before continuing" is not.
-CARRIES_ON = re.compile(
+CARRIES_ON = compile_lazily(
     r"(?<!not )(?<!before )\b(?:continuing|carrying on|proceeding without"
     r"|falling back|ignor(?:ing|ed)|non-?(?:fatal|critical)"
     r"|using (?:the )?(?:defaults?|cached|fallback))\b",
     re.IGNORECASE,
 )
-_COMPLAINT = re.compile(r"error|exception|fail|could not|cannot|unable|unavailable", re.IGNORECASE)
-TRIES_AGAIN = re.compile(r"\bretry|\bretrie|\btrying again|\battempt \d", re.IGNORECASE)
+_COMPLAINT = compile_lazily(
+    r"error|exception|fail|could not|cannot|unable|unavailable", re.IGNORECASE
+)
+TRIES_AGAIN = compile_lazily(r"\bretry|\bretrie|\btrying again|\battempt \d", re.IGNORECASE)
 _CHAINED_BY_ACCIDENT = "During handling of the above exception"
 # The last exception of a task whose container or command failed.
-_CHILD_FAILED = re.compile(
+_CHILD_FAILED = compile_lazily(
     r"Docker container failed|Bash command failed|returned non-zero exit status"
 )
 
-_SHUTDOWN_NOISE = re.compile(
+_SHUTDOWN_NOISE = compile_lazily(
     "|".join(
         (
             r"shutdown ?hook|\batexit\b|(?:during|at|on) (?:\w+ )?(?:shutdown|teardown)",
@@ -40,21 +43,21 @@ _SHUTDOWN_NOISE = re.compile(
     ),
     re.IGNORECASE,
 )
-_LOST_WORK = re.compile(
+_LOST_WORK = compile_lazily(
     r"\b(?:rows?|records|tables?|abort\w*|roll\w* ?back|\w*commit\w*|data loss)\b", re.IGNORECASE
 )
 
-_STATE_RECORDED = re.compile(r"Marking task as SUCCESS|Task instance in success state")
+_STATE_RECORDED = compile_lazily(r"Marking task as SUCCESS|Task instance in success state")
 _ATTEMPT_START = "Starting attempt "
 # Airflow's supervisor can outlive its task, and then complain that it has lost touch with it.
-_SUPERVISOR_COMPLAINT = re.compile(
+_SUPERVISOR_COMPLAINT = compile_lazily(
     r"Heartbeat time limit exceeded|Recorded (?:pid|hostname) .* does not match"
     r"|State of this instance has been externally set to success"
 )
 
-_IMPORT_FAILED = re.compile(r"Failed to import: (?P<file>\S+\.py)")
+_IMPORT_FAILED = compile_lazily(r"Failed to import: (?P<file>\S+\.py)")
 # Airflow 3 logs only the start of a parse that works.
-_FILE_PARSED = re.compile(
+_FILE_PARSED = compile_lazily(
     r"(?:DAG\(s\) .{1,2000} retrieved|Filling up the DagBag) from (?P<file>\S+\.py)"
 )
 

@@ -15,6 +15,7 @@ from copilot.triage.logs.analysis import LogAnalysis, SignatureMatch
 from copilot.triage.logs.fatal_error import LoggedError
 from copilot.triage.logs.run_error import choose_run_error, get_analysis_of
 from copilot.triage.origin.task_sections import is_only_in_tasks
+from policies.patterns import compile_lazily
 from tools.causes import CAUSES, ChangeKind, select_causes
 from tools.names import is_production_file, mentions_any_name, slugify
 from tools.records import Hunk, Run
@@ -26,42 +27,44 @@ COMMIT_CAUSES = _CODE_CAUSES | select_causes(lambda traits: traits.settings_patt
 """The causes for which a commit can be blamed."""
 
 _CODE_EXTENSION = r"\.(?:py|sqlx?|hql|scala|java|kt|sh|r|jinja2?|j2)"
-_CODE_FILE = re.compile(f"{_CODE_EXTENSION}$", re.IGNORECASE)
+_CODE_FILE = compile_lazily(f"{_CODE_EXTENSION}$", re.IGNORECASE)
 # For example "conf/jobs.yaml", "requirements-dev.txt" or "Dockerfile".
-_CONFIG_FILE = re.compile(
+_CONFIG_FILE = compile_lazily(
     r"(?:\.(?:ya?ml|toml|json|ini|cfg|conf|properties|tf|avsc|lock)"
     r"|(?:requirements|constraints)[^/]*\.txt|Dockerfile)$"
 )
 # A file that all jobs probably use: one at the top level, or one like "conf/defaults.yaml".
-_SHARED_FILE = re.compile(
+_SHARED_FILE = compile_lazily(
     r"^[^/]+$|/(?:config|settings|defaults|common|variables|prod|production)\.\w+$"
 )
 # The path of a code file in a message, for example "/srv/app/jobs/build.py".
-_CODE_PATH_IN_TEXT = re.compile(rf"(?<![\w./-])[\w./-]{{1,300}}{_CODE_EXTENSION}\b", re.IGNORECASE)
-_LIBRARY_PATH = re.compile(r"-packages/|/lib/python|\.zip/")
+_CODE_PATH_IN_TEXT = compile_lazily(
+    rf"(?<![\w./-])[\w./-]{{1,300}}{_CODE_EXTENSION}\b", re.IGNORECASE
+)
+_LIBRARY_PATH = compile_lazily(r"-packages/|/lib/python|\.zip/")
 # For example "com.shop.BuildOrders".
-_JVM_CLASS = re.compile(r"(?:[a-z]\w*\.)+[A-Z]\w*")
+_JVM_CLASS = compile_lazily(r"(?:[a-z]\w*\.)+[A-Z]\w*")
 _JVM_EXTENSIONS = ("scala", "java", "kt")
-_JOB_NAME_AFFIX = re.compile(r"^(?:dag|job)_|_(?:dag|job)$")
-_COMMENT = re.compile(r"(?:^|\s)(?:#|-- |// ).*|^--$")
+_JOB_NAME_AFFIX = compile_lazily(r"^(?:dag|job)_|_(?:dag|job)$")
+_COMMENT = compile_lazily(r"(?:^|\s)(?:#|-- |// ).*|^--$")
 # A name in quotes, such as 'pyarrow', or an environment variable, such as API_TOKEN.
-_NAME_IN_ERROR = re.compile(
+_NAME_IN_ERROR = compile_lazily(
     r"""['"`]([A-Za-z][\w.-]{2,80})['"`]|\b([A-Z][A-Z\d]*(?:_[A-Z\d]+)+)\b"""
 )
 # A name and a value, for example `memory: 512` or `"spark.executor.memory", "4g"`.
-_ASSIGNMENT = re.compile(r"""([A-Za-z][\w.-]*)["']?\s*[:=,]\s*["']?([\w.@/:-]+)""")
+_ASSIGNMENT = compile_lazily(r"""([A-Za-z][\w.-]*)["']?\s*[:=,]\s*["']?([\w.@/:-]+)""")
 # A name in quotes, or one with an underscore.
-_IDENTIFIER_IN_ERROR = re.compile(r"""['"`](\w{2,80})['"`]|\b([a-z]\w*_\w+)""", re.IGNORECASE)
+_IDENTIFIER_IN_ERROR = compile_lazily(r"""['"`](\w{2,80})['"`]|\b([a-z]\w*_\w+)""", re.IGNORECASE)
 # For example `tags=["finance"]` or `owner: data`. These do not change what a job does.
-_DESCRIPTION = re.compile(
+_DESCRIPTION = compile_lazily(
     r"""(?<![\w.])["']?(?:tags|owner|description|doc_md|dag_display_name|email)["']?\s*[:=]\s*"""
     r"""(?:\[[^\]]*\]|\{[^}]*\}|"[^"]*"|'[^']*'|(?<=: )[\w .@-]+$)"""
 )
-_BAD_SYNTAX = re.compile(
+_BAD_SYNTAX = compile_lazily(
     r"syntax|indentation|pars(?:e|ing)|keyword argument|\btags?\b", re.IGNORECASE
 )
-_UNPARSABLE = re.compile(r"(?:syntax|indentation|parser?) ?error", re.IGNORECASE)
-_LINE_NUMBER = re.compile(r":\d+$")
+_UNPARSABLE = compile_lazily(r"(?:syntax|indentation|parser?) ?error", re.IGNORECASE)
+_LINE_NUMBER = compile_lazily(r":\d+$")
 _LINES_ABOVE_ERROR = 8
 _MAX_ERROR_CHARS = 20_000
 

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from copilot.triage.logs.analysis import LogAnalysis
 from copilot.triage.scope.log_names import guess_job, has_job_name, is_named_after, is_service_log
+from policies.patterns import compile_lazily
 from tools.names import slugify
 from tools.records import Log
 
@@ -15,7 +16,7 @@ _MAX_TIME_TO_STOP = timedelta(minutes=5)
 # For example "Starting job orders", "Job 'orders' started", "running orders job" or "job=orders".
 _NAME = r"""["'`\[]?([a-z][\w.-]*\w)["'`\]]?"""
 _STARTS = r"\b(?:start(?:ing|ed)?|(?:re-?)?running|launching|executing|begin(?:ning)?)"
-_JOB_DECLARATION = re.compile(
+_JOB_DECLARATION = compile_lazily(
     rf"""\bjob(?:_?name)?(?:=|": ?){_NAME}"""
     rf"|\b(?:job|task|pipeline) {_NAME} (?:started|starting)\b"
     rf"|{_STARTS} (?:job|task|pipeline):? "
@@ -24,7 +25,7 @@ _JOB_DECLARATION = re.compile(
     rf"|{_STARTS} ([a-z][a-z\d]*_\w+)",
     re.IGNORECASE,
 )
-_SERVES = re.compile(
+_SERVES = compile_lazily(
     r"\b(?:listening (?:on|at)|ready to accept|serving on|(?:server|daemon) (?:started|running)"
     r"|starting (?:\w+ )?(?:server|daemon))\b",
     re.IGNORECASE,

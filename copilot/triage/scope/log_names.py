@@ -3,35 +3,36 @@
 import re
 from pathlib import PurePosixPath
 
+from policies.patterns import compile_lazily
 from tools.names import slugify, split_words
 from tools.records import Log
 
 # A word in a log's path that is not part of a job's name: "20260317", "97a599", "stderr".
-_NOT_A_NAME = re.compile(
+_NOT_A_NAME = compile_lazily(
     r"\d.*|[0-9a-f]*\d[0-9a-f]{4,}"
     r"|logs?|txt|jsonl?|gz|bz2|xz|zst|out|err|std\w+|attempt\d*|driver\w*|executors?|output"
 )
 # For example "2026-03-17", "20260317_0200" or "2026-03-17T02:00:00".
-_DATE_AND_TIME = re.compile(r"20\d\d[-_/.]?\d\d[-_/.]?\d\d(?:[-_T ]\d\d(?:[-_:.]?\d\d){1,2})?")
+_DATE_AND_TIME = compile_lazily(r"20\d\d[-_/.]?\d\d[-_/.]?\d\d(?:[-_T ]\d\d(?:[-_:.]?\d\d){1,2})?")
 # For example "shard-3" or "load_2026_11", which are different work from "shard-4".
-_NUMBERED_WORD = re.compile(r"\b(?P<word>[a-z]+)(?P<numbers>(?: \d{1,4}\b)+)")
+_NUMBERED_WORD = compile_lazily(r"\b(?P<word>[a-z]+)(?P<numbers>(?: \d{1,4}\b)+)")
 # After these words, a number counts the runs of one job.
 _COUNTED_WORDS = ("run", "try", "retry", "build", "job", "day")
 # For example "orders_rerun" or "orders_manual_retry2", which are attempts at "orders".
-_ATTEMPT_WORDS = re.compile(r"^rerun_|(?:_(?:re_?run|retry|redo|again|manual)\d*)+$")
+_ATTEMPT_WORDS = compile_lazily(r"^rerun_|(?:_(?:re_?run|retry|redo|again|manual)\d*)+$")
 # These say what kind of program wrote a log, and not which job.
-_GENERAL_WORD = re.compile(
+_GENERAL_WORD = compile_lazily(
     r"(?:app|application|main|run|rerun|retry|manual|job|task|cron|nohup|console|debug|error|old"
     r"|archive|var|tmp|worker|server|service|daemon|agent|system|syslog|messages|kern|auth|api|web"
     r"|db|database|postgres(?:ql)?|mysqld?|mariadb|redis|nginx|httpd|apache|kafka|zookeeper|celery"
     r"|dockerd?|containerd|kubelet|gunicorn|uvicorn|supervisord?|statsd|metrics|exporter|proxy"
     r"|prometheus|grafana|marquez|monitor(?:ing)?|other|program)s?\d*"
 )
-_SERVICE_LOG = re.compile(
+_SERVICE_LOG = compile_lazily(
     r"(?:^|_)(?:scheduler|dag_processor|webserver|api_?server|triggerer|trigger_\d+|flower"
     r"|airflow_worker|access|audit|gc|query_log)(?:_|$)"
 )
-_NOT_A_LOG_SUFFIX = re.compile(
+_NOT_A_LOG_SUFFIX = compile_lazily(
     r"\.(?:md|rst|html?|py|sql|sh|scala|java|ipynb|ya?ml|toml|ini|cfg|conf|properties|xml|tf)$"
     r"|(?:^|/)(?:readme|notes?|license|changelog|requirements)[^/]*$",
     re.IGNORECASE,

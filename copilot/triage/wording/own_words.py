@@ -1,12 +1,11 @@
 """Shortens an error message to the words that say what went wrong."""
 
-import re
-
+from policies.patterns import compile_lazily
 from policies.prose import contains_command
 
 # Each pattern is replaced by the text beside it.
 _CLUTTER = tuple(
-    (re.compile(pattern), replacement)
+    (compile_lazily(pattern), replacement)
     for pattern, replacement in (
         # What a service puts in front of the error that it passes on.
         (r"^.{0,200}(?:JOB_MESSAGE_ERROR|Error message from worker|error message): (?=\S)", ""),
@@ -37,8 +36,8 @@ _CLUTTER = tuple(
         (r'\\"', '"'),
     )
 )
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])")
-_BOILERPLATE = re.compile(r"Please |See |For (?:more|further) |Learn more|Refer to ")
+_SENTENCE_END = compile_lazily(r"(?<=[.!?])\s+(?=[A-Z])")
+_BOILERPLATE = compile_lazily(r"Please |See |For (?:more|further) |Learn more|Refer to ")
 # How much of a long message is kept before the words that were recognised.
 _LEAD_IN_CHARS = 40
 
