@@ -15,6 +15,13 @@ from tests.support.repositories import commit, git
 
 BETWEEN = FAILED_AT - timedelta(hours=3)
 JOBS = "billing:\n  retries: 1\n  memory: 512\nbuild:\n  owner: data\n  memory: 256\n"
+SCHEMA = "".join(
+    f"create table raw.{table} (\n  id int,\n  a int,\n  b int,\n  referrer text\n);\n\n\n"
+    for table in ("visits", "adverts")
+)
+SOURCES = "tables:\n  - name: visits\n    columns:\n" + "".join(
+    f"      - name: {column}\n" for column in ("id", "a", "b", "referrer")
+)
 FILES = {
     "jobs/build.py": "def run(rows):\n    return clean(rows)\n",
     "jobs/billing.py": "COLUMNS = ['id', 'referrer']\n",
@@ -23,6 +30,8 @@ FILES = {
     "billing/util.py": "A = 1\n",
     "ingest/visits.sql": "select id, referrer from source\n",
     "conf/jobs.yaml": JOBS,
+    "ingest/schema.sql": SCHEMA,
+    "models/sources.yml": SOURCES,
     "requirements.txt": "duckdb\npyarrow\n",
     "tests/build.py": "assert True\n",
 }
@@ -84,6 +93,24 @@ def join_git_quotes(report):
             "-select id, referrer",
         ),
         (
+            NO_COLUMN,
+            {"ingest/visits.sql": "select id, referrer as site from source\n"},
+            "code_change",
+            "referrer as site",
+        ),
+        (
+            NO_COLUMN,
+            {"ingest/schema.sql": SCHEMA.replace("referrer", "site", 1)},
+            "code_change",
+            "+  site text",
+        ),
+        (
+            NO_COLUMN,
+            {"models/sources.yml": SOURCES.replace("referrer", "site")},
+            "config_change",
+            "name: site",
+        ),
+        (
             NO_MEMORY,
             {"conf/jobs.yaml": JOBS.replace("256", "64")},
             "config_change",
@@ -110,6 +137,8 @@ def test_the_related_commit_is_blamed(diagnose, error, files, change, quote):
         (BUG, [{"jobs/build.py": "# Builds visits.\n\n" + FILES["jobs/build.py"]}]),
         (BUG, [{"jobs/build.py": EDIT}, {"jobs/build.py": FILES["jobs/build.py"]}]),
         (NO_COLUMN, [{"jobs/billing.py": "COLUMNS = ['id']\n"}]),
+        (NO_COLUMN, [{"ingest/schema.sql": "site".join(SCHEMA.rsplit("referrer", 1))}]),
+        (NO_COLUMN, [{"ingest/visits.sql": "select id, trim(referrer) as referrer from source\n"}]),
         (NO_MEMORY, [{"conf/jobs.yaml": JOBS.replace("512", "64").replace("data", "web")}]),
         (NO_MODULE, [{"requirements.txt": "duckdb==2\npyarrow\n"}]),
         (
@@ -130,6 +159,12 @@ def test_a_commit_outside_the_time_window_is_not_blamed(diagnose, when):
     assert diagnose(BUG, {"jobs/build.py": EDIT}, when=when)["origin"] is None
 
 
+def test_the_commits_new_name_overrules_the_engines_suggestion(diagnose):
+    change = {"ingest/visits.sql": "select id, referrer as site from source\n"}
+    report = diagnose(f'{NO_COLUMN} Candidate bindings: "id"', change)
+    assert "is now called site" in report["summary"]
+
+
 def test_a_merge_counts_from_when_it_landed_and_a_capture_replays(diagnose, tmp_path, cli):
     repo = tmp_path / "repo"
     commit(repo, FILES, "Begin", FAILED_AT - timedelta(days=9))
@@ -139,7 +174,7 @@ def test_a_merge_counts_from_when_it_landed_and_a_capture_replays(diagnose, tmp_
     git(repo, "merge", "-q", "--no-ff", "-m", "Merge topic", "topic", when=BETWEEN)
     live = diagnose(BUG)
     assert "Merge topic" in join_git_quotes(live)
-    assert "9 file(s) are committed" in cli("doctor", cwd=tmp_path).out
+    assert f"{len(FILES)} file(s) are committed" in cli("doctor", cwd=tmp_path).out
 
     cli("capture", live["incident"], tmp_path / "capture")
     again = cli("diagnose", "--from", tmp_path / "capture", "--json").json

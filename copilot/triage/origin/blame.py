@@ -64,6 +64,10 @@ _BAD_SYNTAX = compile_lazily(
     r"syntax|indentation|pars(?:e|ing)|keyword argument|\btags?\b", re.IGNORECASE
 )
 _UNPARSABLE = compile_lazily(r"(?:syntax|indentation|parser?) ?error", re.IGNORECASE)
+# For example `create table raw.orders (`, or `- name: orders` among dbt's sources.
+_TABLE_DECLARATION = compile_lazily(
+    r"\b(?:create|alter)\b.*\b(?:table|view)\b|^- name:", re.IGNORECASE
+)
 _LINE_NUMBER = compile_lazily(r":\d+$")
 _LINES_ABOVE_ERROR = 8
 _MAX_ERROR_CHARS = 20_000
@@ -221,14 +225,17 @@ class FailureContext:
             return None
         if not edit.is_for_job and not self._is_about_upstream(edit.hunk):
             return None
-        if _contains_name(edit.removed, column) == _contains_name(edit.added, column):
-            return None
-        return column
+        if _contains_name(edit.removed, column) != _contains_name(edit.added, column):
+            return column
+        # In `day as order_day` the name is still there, but it is no longer a column's.
+        is_lost = _count_as_output(edit.added, column) < _count_as_output(edit.removed, column)
+        return column if is_lost and not edit.is_for_job else None
 
     def _is_about_upstream(self, hunk: Hunk) -> bool:
         if _is_named_after(hunk.path, self._upstream_names):
             return True
-        return mentions_any_name("\n".join(hunk.lines), self._upstream_names)
+        declarations = [line for line in hunk.under if _TABLE_DECLARATION.search(line)]
+        return mentions_any_name("\n".join([*declarations, *hunk.lines]), self._upstream_names)
 
     def _find_changed_name_from_error(self, edit: _Edit) -> str | None:
         """Return a setting or package that is named both in the error and in the edit."""
@@ -384,6 +391,13 @@ def _is_named_after(path: str, names: set[str]) -> bool:
 def _contains_name(lines: list[str], name: str) -> bool:
     whole_name = rf"(?<!\w){re.escape(name)}(?!\w)"
     return re.search(whole_name, "\n".join(lines), re.IGNORECASE) is not None
+
+
+def _count_as_output(lines: list[str], name: str) -> int:
+    """Return how often the name ends an item of a select list, which makes it a column's name."""
+    before = r"(?:^|,|\b(?:as|select|distinct)\b)\s*(?:\w+\.)?"
+    item = rf"""{before}["`]?{re.escape(name)}["`]?\s*(?=,|$|\bfrom\b)"""
+    return sum(len(re.findall(item, line, re.IGNORECASE)) for line in lines)
 
 
 def strip_comments(lines: list[str]) -> list[str]:

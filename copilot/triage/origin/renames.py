@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from difflib import SequenceMatcher
+from functools import partial
 
 from copilot.evidence.table_history import TableState
 from copilot.triage.origin.changes import OriginEvidence
@@ -35,6 +36,10 @@ def find_rename(
         new_name = _find_in_hunk(column, change.hunk)
         if new_name:
             return ColumnRename(old=column, new=new_name, table=change.origin.asset)
+        for state in inputs:
+            swapped = _list_replacements(column, state, partial(_is_swapped_in, change.hunk))
+            if len(swapped) == 1:
+                return ColumnRename(old=column, new=swapped[0], table=state.name)
     alike = [
         ColumnRename(old=column, new=name, table=state.name)
         for state in inputs
@@ -79,6 +84,17 @@ def _find_in_hunk(column: str, hunk: Hunk) -> str | None:
         for added in hunk.list_lines_marked("+"):
             new_names.update(_list_swapped_names(column, old_words, _WORD.findall(added)))
     return new_names.pop() if len(new_names) == 1 else None
+
+
+def _is_swapped_in(hunk: Hunk, old: str, new: str) -> bool:
+    """Return whether a line changed only by getting the new name in place of the old one."""
+    added = [_WORD.findall(line.lower()) for line in hunk.list_lines_marked("+")]
+    for line in hunk.list_lines_marked("-"):
+        words = _WORD.findall(line.lower())
+        swapped = [new.lower() if word == old.lower() else word for word in words]
+        if swapped != words and swapped in added:
+            return True
+    return False
 
 
 def _list_swapped_names(column: str, old_words: list[str], new_words: list[str]) -> list[str]:

@@ -71,9 +71,10 @@ def _word_error(
     if column is None:
         return wording
     inputs = [state for state in attempt.tables.upstream if state.name in attempt.run.inputs]
-    rename = find_rename(column, specifics.find("suggestion"), change, inputs)
+    suggestion = specifics.find("suggestion")
+    rename = find_rename(column, suggestion, change, inputs)
     if rename and not has_team_wording:
-        wording = _word_rename(rename, wording)
+        wording = _word_rename(rename, wording, suggestion)
     return replace(wording, column=column, rename=rename)
 
 
@@ -148,8 +149,10 @@ def _add_where_to_look(wording: FaultWording, cause: Cause, attempt: FailedAttem
     return replace(wording, advice=f"{wording.advice} {remark}") if remark else wording
 
 
-def _word_rename(rename: ColumnRename, wording: FaultWording) -> FaultWording:
-    if rename.table is None and wording.summary:
+def _word_rename(
+    rename: ColumnRename, wording: FaultWording, suggestion: str | None
+) -> FaultWording:
+    if rename.table is None and wording.summary and rename.new == suggestion:
         # The wording already has the engine's suggestion, and nothing else confirms it.
         return wording
     table = f" of {shorten_table_name(rename.table)}" if rename.table else ""
