@@ -22,9 +22,10 @@ def main() -> None:
         _put_own_packages_first()
         _postpone_garbage_collection()
         from copilot.cli import streams
+        from copilot.domain.stack import call_with_stack_room
 
         streams.install_safe_streams()
-        _run_command_line()
+        call_with_stack_room(_run_command_line)
     except KeyboardInterrupt:
         _report_interrupt()
         sys.exit(_EXIT_INTERRUPTED)

@@ -20,6 +20,7 @@ from copilot.domain.report import (
     Report,
     Usage,
 )
+from copilot.domain.stack import call_with_stack_room
 from copilot.evidence.client import ToolCall, ToolClient
 from copilot.knowledge.notes import TeamNotes
 from copilot.knowledge.rules import TeamRule, parse_rules
@@ -365,7 +366,9 @@ class Investigation:
         assert self.connection
         self.emit(StepEvent(text=f"Asking {model}"))
         # ADK takes seconds to import, which must not freeze the TUI.
-        await asyncio.to_thread(importlib.import_module, "copilot.agent.workflow")
+        await asyncio.to_thread(
+            call_with_stack_room, importlib.import_module, "copilot.agent.workflow"
+        )
         from copilot.agent.external_tools import ExternalMcpTools
         from copilot.agent.workflow import run_agent_workflow
 

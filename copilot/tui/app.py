@@ -14,6 +14,7 @@ from textual.screen import Screen
 from textual.widgets import Static
 
 from copilot.domain.errors import CopilotError
+from copilot.domain.stack import call_with_stack_room
 from copilot.tui import colours
 
 if TYPE_CHECKING:
@@ -56,9 +57,11 @@ class CopilotApp(App[CopilotError]):
 
     async def _open_main_screen(self) -> None:
         try:
-            options = await asyncio.to_thread(self._load_options)
+            options = await asyncio.to_thread(call_with_stack_room, self._load_options)
             # Importing in a thread keeps the app responsive. The next two lines are then instant.
-            await asyncio.to_thread(importlib.import_module, "copilot.tui.main_screen")
+            await asyncio.to_thread(
+                call_with_stack_room, importlib.import_module, "copilot.tui.main_screen"
+            )
             from copilot.tui.main_screen import MainScreen
             from copilot.tui.session import TuiSession
 

@@ -7,6 +7,7 @@ from threading import Thread
 from typing import Any, TypeVar
 
 from copilot.domain.errors import explain_memory_errors
+from copilot.domain.stack import call_with_stack_room
 
 T = TypeVar("T")
 _CLOSE_TIMEOUT_SECONDS = 2
@@ -23,7 +24,9 @@ class WorkerLoop:
             started_loop.set_result(asyncio.get_running_loop())
             await self._closing.wait()
 
-        self._thread = Thread(target=lambda: asyncio.run(run_until_closed()), daemon=True)
+        self._thread = Thread(
+            target=call_with_stack_room, args=(asyncio.run, run_until_closed()), daemon=True
+        )
         self._thread.start()
         self._loop = started_loop.result()
 
