@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from copilot.domain.report import Diagnosis, Evidence
 from copilot.evidence.citations import cite
 from copilot.evidence.client import ToolClient
+from copilot.evidence.run_identity import CLOCK_SKEW
 from copilot.triage.delays import wording
 from copilot.triage.delays.search import Delay, DelaySearch
 from copilot.triage.engines.delay import refine_delay
@@ -15,11 +16,11 @@ from copilot.triage.finding import Finding
 from copilot.triage.logs.analysis import LogAnalysis
 from copilot.triage.origin.changes import find_origin
 from copilot.triage.scope.affected_tables import find_affected_tables
-from copilot.triage.scope.inventory import analyze_log
+from copilot.triage.scope.inventory import Inventory, analyze_log
 from copilot.triage.scope.situation import build_situation
 from tools.causes import CAUSES, Cause
 from tools.names import shorten_table_name
-from tools.records import Run, format_span, format_time
+from tools.records import Log, LogLine, Run, format_span, format_time
 
 _MAX_LOGS_READ = 2
 _ADVICE_BY_PHASE = {
@@ -71,7 +72,7 @@ async def _build_finding(
     inventory = search.inventory
     delay = traced.delay
     run = traced.engine_run
-    logs = list_logs_of(traced.chain[::-1], inventory)[:_MAX_LOGS_READ]
+    logs = _list_logs_of_present_tries(traced.chain[::-1], inventory)[:_MAX_LOGS_READ]
     pending_analyses = asyncio.gather(*(analyze_log(tool_client, log) for log in logs))
     situation, analyses, tables = await asyncio.gather(
         build_situation(run, inventory, tool_client),
@@ -92,7 +93,7 @@ async def _build_finding(
     if change:
         evidence += change.evidence
     if run.state == "running":
-        evidence += _cite_progress(analyses, search)
+        evidence += _cite_progress(analyses, traced.chain[0], search)
 
     cause = _choose_cause(delay)
     finish = None if delay.is_hung else search.schedule.estimate_finish(traced.chain[0])
@@ -125,6 +126,20 @@ async def _build_finding(
         related_tables=frozenset([*upstream_names, *tables.outputs, *tables.impact]),
         log_ids=tuple(log.id for log in logs),
     )
+
+
+def _list_logs_of_present_tries(runs: Sequence[Run], inventory: Inventory) -> list[Log]:
+    """Return the runs' logs. A running task's earlier tries say nothing about this one."""
+    return [
+        log
+        for run in runs
+        for log in list_logs_of([run], inventory)
+        if run.state != "running" or not _is_of_earlier_try(log, run)
+    ]
+
+
+def _is_of_earlier_try(log: Log, run: Run) -> bool:
+    return log.attempt is not None and run.attempt is not None and log.attempt < run.attempt
 
 
 def _choose_cause(delay: Delay) -> Cause:
@@ -176,17 +191,29 @@ def _cite_times(traced: TracedDelay, search: DelaySearch) -> list[Evidence]:
     return evidence
 
 
-def _cite_progress(analyses: Sequence[LogAnalysis], search: DelaySearch) -> list[Evidence]:
+def _cite_progress(
+    analyses: Sequence[LogAnalysis], run: Run, search: DelaySearch
+) -> list[Evidence]:
     """Cite the last line that a running job logged, and its last error."""
     analysis = next((analysis for analysis in analyses if analysis.lines), None)
     if analysis is None:
         return []
     last_line = analysis.lines[-1]
+    if _is_before_present_try(last_line, run):
+        return []
     claim = "Its last log line"
     now = search.inventory.now
     if now and last_line.time and last_line.time < now:
         claim += f", {format_span(now - last_line.time)} ago"
     evidence = [cite(last_line, claim)]
-    if analysis.last_error and analysis.last_error is not last_line:
-        evidence.append(cite(analysis.last_error, "Its last error"))
+    error = analysis.last_error
+    if error and error is not last_line and not _is_before_present_try(error, run):
+        evidence.append(cite(error, "Its last error"))
     return evidence
+
+
+def _is_before_present_try(line: LogLine, run: Run) -> bool:
+    """Return whether a line is an earlier try's. Several tries can write to one file."""
+    if not run.has_earlier_tries or line.time is None or run.started is None:
+        return False
+    return line.time < run.started - CLOCK_SKEW

@@ -31,6 +31,7 @@ from copilot.triage.origin.context import gather_origin_context
 from copilot.triage.rerun_blockers import check_rerun
 from copilot.triage.scope.inventory import Inventory, analyze_log
 from copilot.triage.scope.situation import build_situation
+from copilot.triage.waiting.queue_failures import find_queue_failure
 from copilot.triage.wording.fault import word_fault
 from tools.actions.plan import Situation
 from tools.causes import Cause
@@ -99,6 +100,9 @@ async def explain_failure(
     """
     attempt = await read_failed_attempt(failed, inventory, tool_client)
     attempt, root = await _settle_cause(attempt, tool_client, is_upstream=is_upstream)
+    queue_failure = None if root.cause else find_queue_failure(attempt)
+    if queue_failure:
+        root = replace(root, cause=queue_failure.cause)
     run = attempt.run
     tables = attempt.tables
     background, rerun, impact, measurement = await asyncio.gather(
@@ -112,7 +116,7 @@ async def explain_failure(
 
     # The error comes first, then what led to it, then the other log lines and the effects.
     error_evidence = citations.cite_cause(attempt.match, attempt.analyses)
-    evidence = error_evidence[:1]
+    evidence = [queue_failure.evidence] if queue_failure else error_evidence[:1]
     if root.change:
         evidence += root.change.evidence
     evidence += await _cite_upstream_error(root.origin, attempt, tool_client)
@@ -122,7 +126,7 @@ async def explain_failure(
         evidence += citations.cite_failure(run, attempt.analyses)
     evidence += _cite_impact(attempt, impact)
 
-    fault = word_fault(attempt, root.cause, root.change)
+    fault = queue_failure.wording if queue_failure else word_fault(attempt, root.cause, root.change)
     first_advice = rerun.blocker or fault.advice
     diagnosis = Diagnosis(
         status="diagnosed" if root.cause else "inconclusive",

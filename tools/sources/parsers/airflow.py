@@ -52,7 +52,16 @@ _WAITING: dict[str, Waiting] = {
     "up_for_reschedule": "deferred",
 }
 _SENSOR = re.compile(r"sensor(?:async)?$", re.IGNORECASE)
-_SPEC_KEYS = ("dag_id", "dag_run_id", "task_id", "map_index", "try_number", "operator", "state")
+_SPEC_KEYS = (
+    "dag_id",
+    "dag_run_id",
+    "task_id",
+    "map_index",
+    "try_number",
+    "operator",
+    "state",
+    "hostname",
+)
 _ATTEMPT = re.compile(r"Starting attempt (\d{1,6}) of (\d{1,6})")
 
 

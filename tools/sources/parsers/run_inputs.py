@@ -5,25 +5,25 @@ Each input is kept only as a short digest, because a `conf` can hold secrets.
 
 import hashlib
 import json
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from policies.patterns import compile_lazily
 from tools.names import slugify
 from tools.records import Run
 from tools.sources.parsers.fields import get_object
 
 _DIGEST_LENGTH = 6
 # These say how or why to run, and do not choose the data.
-_TUNING_NAME = re.compile(
+_TUNING_NAME = compile_lazily(
     r"(?:^|_)(?:mode|debug|verbose|log_level|memory|cores|executors|workers|threads|parallelism"
     r"|retries|timeout|queue|pool|priority|reason|note|comment|triggered_by|requested_by)(?:_|$)"
 )
-_DATA_FILE = re.compile(
+_DATA_FILE = compile_lazily(
     r"(?<![\w.:/=+-])[\w.:/=+-]{1,300}\.(?:[ct]sv|(?:nd)?jsonl?|parquet|avro|orc|xlsx?|xml|zip|gz)\b"
 )
 # A file that is named after the run's own time is an output, which no other run will name.
-_TIME_OF_RUN = re.compile(r"\dT\d\d:?\d\d:?\d\d")
+_TIME_OF_RUN = compile_lazily(r"\dT\d\d:?\d\d:?\d\d")
 
 
 def digest_conf(dag_run: Mapping[str, Any]) -> tuple[str, ...]:
