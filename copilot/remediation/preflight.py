@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from anyio import to_thread
 
 from copilot.domain.report import Proposal
+from copilot.remediation.held_tasks import describe_held_tasks
 from copilot.remediation.permissions import with_principal
 from copilot.remediation.planned_jobs import PlannedJob, list_certain_writes, list_planned_jobs
 from copilot.remediation.rerun_safety import (
@@ -86,6 +87,8 @@ async def run_preflight(
 
     proposal = _with_reruns(proposal, reruns, action=action, run=situation.run)
     cautions = [*proposal.cautions, *table_warnings, *safety_warnings, *input_warnings]
+    if action.reruns_job:
+        cautions += describe_held_tasks(expected.runs, history)
     proposal = with_cautions(proposal, cautions)
     proposal = with_advisory(proposal, proposal.advisory or expected.advisory)
     return with_digest(proposal)

@@ -14,6 +14,7 @@ from copilot.remediation.advancing import RecoveryAdvancer
 from copilot.remediation.bulk.offering import BulkOfferer
 from copilot.remediation.bulk.outcome import list_items
 from copilot.remediation.gate import Gate
+from copilot.remediation.model_runs import build_finding_for_models
 from copilot.remediation.next_step import build_finding_for_run
 from copilot.remediation.offers import StepOfferer
 from copilot.remediation.proposer import Proposer
@@ -21,6 +22,7 @@ from copilot.remediation.steps import is_recent
 from copilot.remediation.vetting import with_cautions
 from copilot.triage.finding import Finding
 from copilot.workspace.workspace import Workspace, WorkspaceConnection
+from tools.actions.dbt import RerunModels
 from tools.actions.registry import Fix
 from tools.records import DeniedRequest
 
@@ -120,7 +122,12 @@ class RecoveryService:
             bulk_offerer = BulkOfferer(report, connection, self._ledger)
             offered = await bulk_offerer.offer_for_failed_runs(fix, by_operator=True)
         else:
-            finding = await build_finding_for_run(run or report.run, report, connection.tool_client)
+            tool_client = connection.tool_client
+            finding = None
+            if run is None and fix.action == RerunModels.name:
+                finding = await build_finding_for_models(report, tool_client)
+            if finding is None:
+                finding = await build_finding_for_run(run or report.run, report, tool_client)
             offerer = StepOfferer(report, connection, self._ledger)
             offered = await offerer.offer(fix, finding, by_operator=True)
         return self._read_report_unless_refused(incident, offered)

@@ -36,3 +36,16 @@ def test_a_claim_is_checked_against_the_data(tmp_path, cli):
     report = say_fixed()
     assert report["recovery"]["state"] == "recovered"
     assert "has recovered" in report["answers"][-1]["text"]
+
+
+def test_a_proposed_rebuild_starts_at_the_first_wrong_model(tmp_path, cli):
+    warehouse = Warehouse(tmp_path, 3, "unit_change", rows=300)
+    warehouse.views = set()
+    warehouse.build()
+    with (tmp_path / "sre-copilot.toml").open("a") as settings:
+        settings.write('[dbt]\ntarget = "prod"\nprogram = "true"\n')
+    cli("trust", cwd=tmp_path)
+    incident = cli("diagnose", "the numbers look off", "--json", cwd=tmp_path).json["incident"]
+    [proposal] = cli("propose", incident, "dbt.rerun_models", "--json").json["proposals"]
+    models = " ".join(name.split(".")[1] for name in warehouse.models)
+    assert proposal["argv"][2] == f"--select={models}"

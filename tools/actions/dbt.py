@@ -96,11 +96,11 @@ class RerunModels(Action):
         """Suggest the default models for a model, or for a test whose cause has been corrected."""
         if situation.cause == "concurrent_write":
             return None
-        if _read_model_name(situation.run):
+        if read_model_name(situation.run):
             return {}
         # If a task ran the test, retrying that task runs it again.
         is_corrected_test = situation.correction and situation.task is None
-        if is_corrected_test and any(map(_read_model_name, situation.tested_runs)):
+        if is_corrected_test and any(map(read_model_name, situation.tested_runs)):
             return {}
         return None
 
@@ -173,7 +173,7 @@ class RerunModels(Action):
         return checks
 
 
-def _read_model_name(run: Run) -> str | None:
+def read_model_name(run: Run) -> str | None:
     """Return the name in an id such as "model.shop.orders", or None if it is not a plain model."""
     unique_id: str = run.spec.get("unique_id", "..")
     kind, _package, name = unique_id.split(".", 2)
@@ -204,7 +204,7 @@ def _choose_models(situation: Situation, arguments: RerunModelsArguments) -> lis
     model_list = arguments.models
     if not model_list:
         runs = (*situation.tested_runs, situation.run, *situation.blocked_runs)
-        names = [_read_model_name(run) for run in runs]
+        names = [read_model_name(run) for run in runs]
         model_list = " ".join(name for name in names if name)
     return model_list.replace(",", " ").split()
 

@@ -146,3 +146,22 @@ def test_a_hung_task_is_failed_unless_it_has_ended(server, diagnose, approve, ha
     result = approve(report)
     assert task["state"] == ("success" if has_ended else "failed")
     assert has_ended or result.json["proposals"][0]["state"] == "verified"
+
+
+@pytest.mark.parametrize(
+    ("depends_on_past", "previous", "is_held"),
+    [(True, "failed", True), (True, "success", False), (False, "failed", False)],
+)
+def test_a_retry_that_depends_on_past_will_hold_has_a_caution(
+    cli, server, diagnose, depends_on_past, previous, is_held
+):
+    airflow = server.replies
+    airflow.add_dag("orders", TODAY - 2 * DAY, next_due=TODAY + DAY)
+    for due, state in ((TODAY - DAY, previous), (TODAY, "failed")):
+        airflow.add_run("orders", due, state)
+        airflow.add_task("orders", due, "load", state)
+    if depends_on_past:
+        server.depends_on_past.add(("orders", "load"))
+    run = f"orders/{airflow.run_id(TODAY)}/load"
+    report = cli("propose", diagnose()["incident"], "airflow.retry_task", "--run", run, "--json")
+    assert ("depends_on_past" in str(report.json["proposals"][-1]["cautions"])) == is_held

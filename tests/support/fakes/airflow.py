@@ -165,6 +165,7 @@ class FakeAirflow2:
         self.downstream: dict[str, dict[str, list[str]]] = {}
         # By (dag, task). A task that is not here has no retries.
         self.retries: dict[tuple[str, str], int] = {}
+        self.depends_on_past: set[tuple[str, str]] = set()
         # The URIs of each (dag, task).
         self.outlets: dict[tuple[str, str], list[str]] = {}
         # The DAGs that are scheduled on each dataset, by its URI.
@@ -378,6 +379,7 @@ class FakeAirflow2:
                     "task_display_name": task,
                     "class_ref": {"class_name": operator, "module_path": "airflow.operators"},
                     "operator_name": operator,
+                    "depends_on_past": (dag, task) in self.depends_on_past,
                     "downstream_task_ids": children,
                     "is_mapped": any(_index(instance) >= 0 for instance in instances),
                     "owner": "airflow",

@@ -1,4 +1,4 @@
-"""Adds what a DAG's definition says about its tasks: their retries and their order."""
+"""Adds what a DAG's definition says about its tasks: their retries, order and dependencies."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -23,7 +23,8 @@ def with_definitions(
     for item in items:
         if isinstance(item, Run) and item.spec.get("dag_id") in futures_by_dag:
             changes_by_task = futures_by_dag[item.spec["dag_id"]].result()
-            yield item.model_copy(update=changes_by_task.get(item.spec["task_id"]))
+            changes = changes_by_task.get(item.spec["task_id"], {})
+            yield item.model_copy(update=changes | {"spec": item.spec | changes.get("spec", {})})
         else:
             yield item
 
@@ -40,6 +41,7 @@ def _fetch_changes(server: AirflowServer, dag: str) -> dict[str, dict[str, Any]]
             task["task_id"]: {
                 "retries": int(task.get("retries") or 0),
                 "upstream": upstream[task["task_id"]],
+                "spec": {"depends_on_past": True} if task.get("depends_on_past") else {},
             }
             for task in tasks
         }
