@@ -18,6 +18,7 @@ from tools.records import (
     FactT,
     Hunk,
     LineageLink,
+    Log,
     LogLine,
     MeasureShift,
     Partition,
@@ -113,13 +114,24 @@ class RecordedEvidence:
             return None
         return RunHistory(self._described_runs.values()).find_last_good_run(self.run)
 
+    @cached_property
+    def first_failure(self) -> tuple[str, datetime] | None:
+        """The id of the incident's first run, and when it failed or, if it has not ended, began."""
+        run_ids = {*self.diagnosis.failed_runs, self.diagnosis.run}
+        # A run that is known only from a log is in no listing of runs, and has its log's id.
+        times = {
+            log.run or log.id: log.ended or log.started
+            for log in self._list_facts(Log, "list_logs")
+        }
+        for run in filter(None, [*self.history.runs, self.run]):
+            times[run.id] = run.ended or run.started
+        known = [(run_id, time) for run_id, time in times.items() if time and run_id in run_ids]
+        return min(known, key=lambda failure: failure[1], default=None)
+
     @property
     def failed_at(self) -> datetime | None:
-        """When the incident's first run failed or, if it has not ended, when it started."""
-        runs = [run for run in self.history.runs if run.id in self.diagnosis.failed_runs]
-        if self.run:
-            runs.append(self.run)
-        return min(filter(None, (run.ended or run.started for run in runs)), default=None)
+        """The time of `first_failure`."""
+        return self.first_failure[1] if self.first_failure else None
 
     @cached_property
     def blamed_hunk(self) -> Hunk | None:

@@ -1,6 +1,7 @@
 """Answers follow-up questions, and the reasons for rejections, without a model."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from typing import Literal
 
@@ -9,10 +10,12 @@ from copilot.ledger.audience import Audience
 from copilot.remediation.corrected_causes import WHAT_TO_CORRECT
 from copilot.remediation.steps import is_recovery_step
 from copilot.remediation.wrong_data import is_wrong_data
+from copilot.render.display import mark_claim
 from copilot.service.corrections import find_last_rejected, parse_fix_arguments
 from copilot.service.refusals import describe_hidden_refusal
 from copilot.service.rerun_requests import NO_REQUEST, RerunRequest, parse_rerun_request
 from copilot.triage.asked_checks import list_asked_detectors
+from policies.patterns import compile_lazily
 from tools.actions.registry import Fix
 from tools.complaints import remove_complaints
 from tools.records import DeniedRequest, gap_texts
@@ -20,7 +23,7 @@ from tools.scope import parse_scope
 
 REJECTION_PREFIX = "I rejected the fix, because: "
 
-_Topic = Literal["impact", "origin", "fix", "confidence", "summary"]
+_Topic = Literal["impact", "origin", "fix", "outcome", "confidence", "summary"]
 # Each is matched as whole words, so that "permission" is not taken for "miss".
 _TOPIC_WORDS: dict[_Topic, str] = {
     "impact": r"(?:un)?affect(?:s|ed|ing)?|impact(?:s|ed|ing)?|downstream|blast|depends"
@@ -37,6 +40,23 @@ _TOPIC_WORDS: dict[_Topic, str] = {
     r"|what(?: has|'s)? happen(?:ed|ing)|what does (?:\w+ ){1,2}mean"
     r"|summar(?:y|ies|i[sz]e[sd]?|i[sz]ing)",
 }
+_FIX = r"(?:fix|re-?run|retry|backfill|rebuild|resubmi\w+|script|plan|approval)s?"
+_FAILS = r"(?:fail(?:ed|s|ure)?|work(?:ed)?|succeed(?:ed)?|help(?:ed)?|wrong|stop(?:ped)?)"
+# "Why did the fix fail?", "did that work?", "what went wrong with the rerun?"
+_FIX_OUTCOME = compile_lazily(
+    rf"\b(?:why|did(?:n['\N{{RIGHT SINGLE QUOTATION MARK}}]?t)?|has)\b(?: \S+){{0,3}} {_FIX}"
+    rf"(?: \w+)? {_FAILS}\b"
+    rf"|\b(?:wrong|happened) (?:with|to|in) (?:\w+ ){{1,2}}{_FIX}\b"
+    r"|^\W*(?:did|has) (?:it|that|this) (?:work(?:ed)?|help(?:ed)?)\b",
+    re.IGNORECASE,
+)
+# "How many days are we missing?", "which dates need a backfill?", "how far behind are we?"
+_WHICH_DAYS = compile_lazily(
+    r"\b(?:how many|which|what) (?:days|dates|partitions|nights)\b.*"
+    r"\b(?:miss|lack|los[et]|behind|affect|fail|wrong|backfill|re-?run|rebuil|empty|gone)"
+    r"|\bhow far (?:behind|back)\b|\bhow much data\b.*\b(?:missing|lost)\b",
+    re.IGNORECASE,
+)
 _ONLY_WHY = re.compile(r"\W*why\W*", re.IGNORECASE)
 _MISSING_EVIDENCE = re.compile(r"\W*(?:is )?(?:anything|what(?:'s| is)) missing\W*", re.IGNORECASE)
 _NO_ACTION = "No registered action answers this."
@@ -47,6 +67,7 @@ _DATA_STATES = {
 }
 _CANNOT_ANSWER = (
     "Without a model I can say what is affected, where it began, what to do, and how sure this is. "
+    "I can say which days are missing, and how a fix ended. "
     "I can also check for duplicates, nulls, wrong values, stale data, a slow run, or why "
     "something is not running."
 )
@@ -57,10 +78,17 @@ def can_answer(question: str) -> bool:
     return bool(_list_topics(question))
 
 
+def asks_which_days(question: str) -> bool:
+    """Return True if the question asks which days, or how many, are missing or wrong."""
+    return _WHICH_DAYS.search(question) is not None
+
+
 def asks_for_checks(question: str) -> bool:
     """Return True if answering the question takes one of triage's detectors."""
-    if _MISSING_EVIDENCE.fullmatch(question):
+    if _MISSING_EVIDENCE.fullmatch(question) or _FIX_OUTCOME.search(question):
         return False
+    if asks_which_days(question):
+        return True
     return bool(list_asked_detectors(parse_scope(question)))
 
 
@@ -136,6 +164,7 @@ def answer_from_report(
         "impact": _describe_impact(report),
         "origin": _describe_origin(report),
         "fix": _describe_fix(report, refusals),
+        "outcome": _describe_outcome(report),
         "confidence": _describe_confidence(report),
         "summary": report.summary,
     }
@@ -172,6 +201,8 @@ def _list_topics(question: str) -> list[_Topic]:
         return ["summary"]
     if parse_rerun_request(question, is_follow_up=True).wants_rerun:
         return ["fix"]
+    if _FIX_OUTCOME.search(question):
+        return ["outcome"]
     return [
         topic
         for topic, words in _TOPIC_WORDS.items()
@@ -210,6 +241,35 @@ def _describe_fix(report: Report, refusals: Sequence[str]) -> str:
         show = f"sre-copilot show {report.incident}"
         lines.append(f"To review its command, press p in the TUI, or run: {show}")
     return "\n".join([*lines, *proposal.cautions, f"To undo it: {proposal.undo}"])
+
+
+def _describe_outcome(report: Report) -> str:
+    """Return how the last fix that ran has ended, with the checks that say so."""
+    tried = [proposal for proposal in report.proposals if proposal.has_run]
+    if not tried:
+        proposal = report.current_proposal
+        state = f" {proposal.action} is {proposal.state}." if proposal else ""
+        return f"No fix has run for this incident.{state}"
+    proposal = tried[-1]
+    if report.caller:
+        # The checks may have read sources that the incident's remote caller is not allowed.
+        show = f"sre-copilot show {report.incident}"
+        return f"{proposal.action} is {proposal.state}. An operator sees its checks with: {show}"
+    troubled_items = [item for item in proposal.items if item.has_run and item.state != "verified"]
+    lines = []
+    for fix in troubled_items or [proposal]:
+        outcome = "failed" if fix.state == "failed" else f"is {fix.state}"
+        run = f" for {fix.run_id}" if fix.run_id else ""
+        lines.append(f"{fix.action} {outcome}{run}{mark_claim(fix.claimed_state)}.")
+        not_passed = [check for check in fix.checks if not check.passed]
+        lines += [f"{check.text.removesuffix('.')}." for check in not_passed or fix.checks]
+    if proposal.state == "failed" and proposal.reruns and report.job:
+        command = shlex.join(["sre-copilot", "diagnose", report.job])
+        lines.append(f"To explain any new error, run: {command}")
+    recovery = report.recovery
+    if recovery and recovery.state in ("unfinished", "recovered") and not recovery.claimed_state:
+        lines += [_DATA_STATES[recovery.state], *recovery.to_do]
+    return "\n".join(lines)
 
 
 def _explain_missing_fix(report: Report, refusals: Sequence[str]) -> str:

@@ -22,6 +22,7 @@ from copilot.domain.report import (
 )
 from copilot.domain.stack import call_with_stack_room
 from copilot.evidence.client import ToolCall, ToolClient
+from copilot.evidence.recorded import RecordedEvidence
 from copilot.knowledge.notes import TeamNotes
 from copilot.knowledge.rules import TeamRule, parse_rules
 from copilot.ledger.additions import ReportAddition, ViewsUpdate
@@ -40,6 +41,7 @@ from copilot.service.agent_contexts import AgentContextFactory, merge_histories
 from copilot.service.check_answers import answer_data_question, answer_from_checks
 from copilot.service.fix_choice import FixChooser
 from copilot.service.inputs import MAX_QUESTION_LENGTH, prepare_question
+from copilot.service.missing_days import describe_missing_days
 from copilot.service.refusals import list_fix_refusals
 from copilot.service.repeats import find_open_incident
 from copilot.service.rerun_requests import NO_REQUEST, RerunRequest, parse_rerun_request
@@ -194,6 +196,9 @@ class Investigation:
         return self.ledger.record_contribution(contribution)
 
     async def _answer_by_rules(self, report: Report, question: str, proposer: Proposer) -> Answer:
+        if follow_ups.asks_which_days(question):
+            evidence = RecordedEvidence(report, proposer.connection.tool_client.calls)
+            return Answer(question=question, text=describe_missing_days(report, evidence))
         checked = None
         if follow_ups.asks_for_checks(question) and not self.is_stopping:
             scope = self._parse_question(question, None)

@@ -208,14 +208,15 @@ def _list_response_times(report: Report, evidence: RecordedEvidence) -> list[str
     began = evidence.failed_at
     if report.status == "healthy":
         return []
+    run = "the first failed run" if len(report.failed_runs) > 1 else "the run"
     lines = []
     if began and began <= report.created:
         duration = format_span(report.created - began)
-        lines.append(f"Time to detect: {duration}, from the run to the first diagnosis.")
+        lines.append(f"Time to detect: {duration}, from {run} to the first diagnosis.")
     if report.recovered_at:
         start = min(began or report.created, report.created)
         duration = format_span(report.recovered_at - start)
-        since = "the first diagnosis" if start == report.created else "the run"
+        since = "the first diagnosis" if start == report.created else run
         lines.append(f"Time to recover: {duration}, from {since} to the verified recovery.")
     return lines
 
@@ -313,6 +314,16 @@ def _list_run_events(evidence: RecordedEvidence) -> list[_TimelineEvent]:
         text = f"The last good run, {last_good.id}, ended"
         events.append(_TimelineEvent(last_good.ended, last_good.job, text))
     run = evidence.run
+    failed_runs = evidence.diagnosis.failed_runs
+    if evidence.first_failure and failed_runs:
+        run_id, time = evidence.first_failure
+        if run is None or run.id != run_id:
+            text = f"{run_id} failed"
+            if len(failed_runs) > 1:
+                text += f", the first of {len(failed_runs)} runs"
+            first_run = evidence.history.find_by_id(run_id)
+            job = first_run.job if first_run else evidence.job
+            events.append(_TimelineEvent(time, job or "", text))
     if run and run.started:
         events.append(_TimelineEvent(run.started, run.job, f"{run.id} started"))
     if run and run.ended:

@@ -202,3 +202,27 @@ def test_an_edit_is_for_the_run_of_the_fix_that_was_edited(cli, estate):
     fix = Fix(action=SCRIPT, arguments={"date": DAYS[1], "memory": 300})
     asyncio.run(service.propose_edit(incident, digest, fix))
     assert service.ledger.list_proposals(incident)[-1].run.id == "run-failed-2"
+
+
+def test_questions_about_the_days_and_about_a_failed_fix_are_answered(cli, estate, approve):
+    folder = estate(f"if day == '{DAYS[1]}': sys.exit('no room')\n{FILLS_DAY}", red_days=3)
+    report = cli("diagnose", "--json", cwd=folder).json
+
+    def ask(question):
+        return cli("ask", report["incident"], question, "--json").json["answers"][-1]["text"]
+
+    assert f"clean.visits lacks 3 day(s): {DAYS[0]} to {DAYS[2]}" in ask(
+        "how many days are we missing?"
+    )
+    assert "No fix has run" in ask("why did the fix fail?")
+    approve(report)
+    assert f"lacks 2 day(s): {DAYS[1]} to {DAYS[2]}" in ask("which dates need a backfill?")
+    for question in ("why did the fix fail?", "why didn't the rerun work?", "did that work?"):
+        answer = ask(question)
+        assert "failed for run-failed-2" in answer
+        assert "no room" in answer
+
+
+def test_the_postmortem_starts_from_the_first_failed_run(cli, estate):
+    incident = cli("diagnose", "--json", cwd=estate(FILLS_DAY, red_days=3)).json["incident"]
+    assert "run-failed-3 failed" in cli("report", incident).out

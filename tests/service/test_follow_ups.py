@@ -114,3 +114,17 @@ def test_a_refused_query_is_not_taken_for_a_refused_fix(cli, tmp_path):
     answer = ask(cli, incident)
     assert NO_ACTION in answer
     assert refusal.reason not in answer
+
+
+def test_logs_alone_give_the_failed_days_and_the_first_failure(cli, tmp_path):
+    for day in ("2026-03-14", "2026-03-15", "2026-03-17"):
+        folder = tmp_path / f"x/dag_id=orders/run_id=scheduled__{day}T02:00:00+00:00/task_id=load"
+        folder.mkdir(parents=True)
+        (folder / "attempt=1.log").write_text(
+            f"[{day}T02:00:09.000+0000] {{taskinstance.py:3311}} ERROR - Task failed "
+            "with exception\nOSError: [Errno 28] No space left on device\n"
+        )
+    incident = cli("diagnose", "--from", tmp_path / "x", "--json").json["incident"]
+    answer = ask(cli, incident, "how many days are we missing?")
+    assert "3 day(s): 2026-03-14 to 2026-03-15, 2026-03-17" in answer
+    assert "| 2026-03-14 02:00:09 |" in cli("report", incident).out

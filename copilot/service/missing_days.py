@@ -1,0 +1,79 @@
+"""Answers which days of data an incident has left missing or wrong."""
+
+from collections.abc import Iterable
+from datetime import date, timedelta
+
+from copilot.domain.report import Report
+from copilot.evidence.recorded import RecordedEvidence
+from copilot.evidence.run_data import find_day_in_path, find_run_data
+from copilot.evidence.table_history import TableState
+from tools.names import shorten_table_name
+
+_MAX_TABLES = 6
+_DAY = timedelta(days=1)
+_NOT_KNOWN = "The days are not known: no failed run names one, and no table was counted by day."
+
+
+def describe_missing_days(report: Report, evidence: RecordedEvidence) -> str:
+    """Return the days that each affected table lacks, and those of the failed runs."""
+    lines = []
+    if report.since and report.day:
+        lines.append(f"The data was wrong for {_list_days(_span(report.since, report.day))}.")
+    origin = report.origin.asset if report.origin else None
+    states = [
+        state
+        for name, state in evidence.tables.items()
+        if (name == origin or name in report.impact) and state.rows_by_day
+    ]
+    lines += [_describe_table(state, report, evidence) for state in states[:_MAX_TABLES]]
+    if len(states) > _MAX_TABLES:
+        lines.append(f"{len(states) - _MAX_TABLES} more table(s) are affected.")
+    run_days = _list_days_of_failed_runs(report, evidence)
+    if run_days:
+        lines.append(f"The runs that had failed at the diagnosis are for {_list_days(run_days)}.")
+    return "\n".join(lines) or _NOT_KNOWN
+
+
+def _describe_table(state: TableState, report: Report, evidence: RecordedEvidence) -> str:
+    due_day = state.find_last_due_day(evidence.now) if evidence.now else None
+    last_day = max(filter(None, [max(state.rows_by_day), report.day, due_day]))
+    missing = [day for day in _span(min(state.rows_by_day), last_day) if state.is_missing_day(day)]
+    name = shorten_table_name(state.name)
+    if not missing:
+        return f"No day of {name} is known to be missing. Its newest is {max(state.rows_by_day)}."
+    return f"{name} lacks {_list_days(missing)}."
+
+
+def _list_days_of_failed_runs(report: Report, evidence: RecordedEvidence) -> list[date]:
+    days = []
+    for run_id in report.failed_runs:
+        run = evidence.history.find_by_id(run_id)
+        if run is None:
+            # A run that is known only from a log is in no listing.
+            days.append(find_day_in_path(run_id))
+            continue
+        data = find_run_data(run)
+        if run.partition:
+            days.append(run.partition)
+        elif data.days:
+            days += _span(*data.days)
+        elif data.slot:
+            days.append(data.slot.date())
+    return [day for day in days if day]
+
+
+def _span(first: date, last: date) -> list[date]:
+    return [first + offset * _DAY for offset in range((last - first).days + 1)]
+
+
+def _list_days(days: Iterable[date]) -> str:
+    """Return text such as "3 day(s): 2026-03-14 to 2026-03-15, 2026-03-17"."""
+    distinct = sorted(set(days))
+    periods: list[list[date]] = []
+    for day in distinct:
+        if periods and day - periods[-1][-1] == _DAY:
+            periods[-1].append(day)
+        else:
+            periods.append([day])
+    texts = [f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in periods]
+    return f"{len(distinct)} day(s): {', '.join(texts)}"
