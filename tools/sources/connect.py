@@ -55,7 +55,7 @@ def connect_sources(
 
     cloud = GoogleClient(google, request_runner)
     # Signing in takes as long as importing the clients, so the two are done at the same time.
-    start_in_thread(lambda: cloud.identity)
+    start_in_thread(cloud.require_identity)
     google_sources = _build_google_sources(cloud, composer_address, state_folder)
     return [*google_sources, *other_sources], CommandCredentials(cloud)
 

@@ -10,7 +10,7 @@ import requests
 from google.api_core.exceptions import GoogleAPICallError, from_http_response
 from google.auth.exceptions import RefreshError, TransportError
 from google.auth.transport.requests import Request
-from google.protobuf.json_format import MessageToDict, ParseError
+from google.protobuf.json_format import ParseError
 
 from tools.alert_references import AlertReferences
 from tools.sources.base import SourceError
@@ -46,6 +46,10 @@ _RESOURCE_PROJECT = re.compile(r"(?:projects/|the \w+ of )?((?:[\w.-]+:)?[\w-]*)
 T = TypeVar("T")
 
 
+class MalformedReplyError(ValueError):
+    """A reply does not have the shape that its API documents. `call` turns this into a gap."""
+
+
 class GoogleClient:
     """Signs in to Google, creates API clients, and sends requests for one investigation."""
 
@@ -66,6 +70,10 @@ class GoogleClient:
         return self.request_runner(
             SIGN_IN.title, ("sign in",), sign_in, patience=_SIGN_IN_TIMEOUT_FACTOR
         )
+
+    def require_identity(self) -> None:
+        """Sign in now, if that has not been done. Raise `SourceError` if it fails."""
+        _ = self.identity
 
     def resolve_principal(self) -> str:
         """Return the signed-in account's email, or a description if the email is not known."""
@@ -124,12 +132,29 @@ class GoogleClient:
         )
 
     def request_json(self, method: str, url: str, seconds: float, **options: Any) -> dict[str, Any]:
-        """Send a plain HTTP request, where no Google client fits. Use it only inside `call`."""
+        """Send a plain HTTP request. Use it only inside `call`.
+
+        The reads that every diagnosis makes go this way, because importing Google's generated
+        clients takes longer than the requests do.
+        """
         session: requests.Session = self.identity.session
         reply = session.request(method, url, timeout=seconds, **options)
         if not reply.ok:
             raise from_http_response(reply)  # type: ignore[no-untyped-call]
-        return dict(reply.json())
+        document = reply.json()
+        if not isinstance(document, dict):
+            raise MalformedReplyError
+        return document
+
+    def request_page(
+        self, method: str, url: str, seconds: float, *, collection: str, **options: Any
+    ) -> dict[str, Any]:
+        """Return a page whose `collection` is a list of objects. Use it only inside `call`."""
+        page = self.request_json(method, url, seconds, **options)
+        items = page.setdefault(collection, [])
+        if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+            raise MalformedReplyError
+        return page
 
     def list_json(
         self, service: GoogleService, project: str, path: str, key: str, query: dict[str, str]
@@ -140,9 +165,9 @@ class GoogleClient:
         url = service.get_endpoint() + path
         items: list[dict[str, Any]] = []
         for _ in range(_MAX_LIST_PAGES):
-            request = partial(self.request_json, "GET", url, params=query)
+            request = partial(self.request_page, "GET", url, collection=key, params=query)
             page = self.call(service, project, key=(key, repr(query)), request=request)
-            items += page.get(key, [])
+            items += page[key]
             if not page.get("nextPageToken"):
                 break
             query = query | {"pageToken": page["nextPageToken"]}
@@ -173,7 +198,7 @@ class GoogleClient:
                 ) from error
             except RefreshError as error:
                 raise build_rejected_credentials_error() from error
-            except (requests.JSONDecodeError, ParseError) as error:
+            except (requests.JSONDecodeError, MalformedReplyError, ParseError) as error:
                 raise build_malformed_reply_error(service, resource) from error
             except (requests.RequestException, TransportError) as error:
                 raise TransientError(
@@ -245,8 +270,3 @@ def _may_send_token_to(service: GoogleService) -> bool:
     """Return False if only other APIs are redirected: the token may belong to that other server."""
     has_overrides = any(name.startswith(ENDPOINT_OVERRIDE_PREFIX) for name in os.environ)
     return not has_overrides or bool(service.endpoint_override)
-
-
-def message_to_dict(message: Any) -> dict[str, Any]:
-    """Convert a generated client's reply to the JSON that gcloud prints and the parsers read."""
-    return MessageToDict(type(message).pb(message))

@@ -1,6 +1,7 @@
 """Reads the state of Composer's scheduler from its metrics and logs, without the REST API."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property, partial
@@ -18,7 +19,7 @@ from tools.sources.cloud.logs import SearchKind
 from tools.sources.cloud.monitoring import TimeSeries, fetch_time_series
 from tools.sources.cloud.services import MONITORING
 from tools.sources.parsers.scheduler_log import HOLD_PHRASES, SUSTAINED, parse_hold
-from tools.sources.remote import run_concurrently
+from tools.sources.remote import run_concurrently, start_in_thread
 
 _METRIC_PREFIX = "composer.googleapis.com/environment/"
 _HEARTBEATS = "scheduler_heartbeat_count"
@@ -80,29 +81,31 @@ class ComposerSchedulerSource(Source):
     def _read_metrics(
         self, project: str, now: datetime, explain_waits: bool
     ) -> Iterator[AnySchedulingFact | Gap]:
+        fetch = partial(self._start_fetch, project, until=now)
+        heartbeats = fetch(_HEARTBEATS, "ALIGN_SUM", since=now - _HEARTBEAT_WINDOW)
+        limits = _LIMITS if explain_waits else ()
+        levels = [fetch(limit.metric, limit.aligner, since=now - _LIMIT_WINDOW) for limit in limits]
         try:
-            since = now - _HEARTBEAT_WINDOW
-            heartbeats = self._fetch(project, _HEARTBEATS, "ALIGN_SUM", since, now)
-            yield from _judge_heartbeats(heartbeats, now)
-            if not explain_waits:
-                return
-            for limit in _LIMITS:
-                found = self._fetch(project, limit.metric, limit.aligner, now - _LIMIT_WINDOW, now)
-                yield from filter(None, (_judge_limit(series, limit, now) for series in found))
+            yield from _judge_heartbeats(heartbeats.result(), now)
+            for limit, level in zip(limits, levels, strict=True):
+                holds = (_judge_limit(series, limit, now) for series in level.result())
+                yield from filter(None, holds)
         except SourceError as error:
             text = f"Composer's scheduler was not checked. {error}"
             yield Gap(kind="note", subject=MONITORING.title, text=text)
 
-    def _fetch(
-        self, project: str, metric: str, aligner: str, since: datetime, until: datetime
-    ) -> list[TimeSeries]:
-        return fetch_time_series(
-            self._activity.cloud,
-            project,
-            _METRIC_PREFIX + metric,
-            aligner=aligner,
-            since=since,
-            until=until,
+    def _start_fetch(
+        self, project: str, metric: str, aligner: str, *, since: datetime, until: datetime
+    ) -> Future[list[TimeSeries]]:
+        return start_in_thread(
+            lambda: fetch_time_series(
+                self._activity.cloud,
+                project,
+                _METRIC_PREFIX + metric,
+                aligner=aligner,
+                since=since,
+                until=until,
+            )
         )
 
     def _read_logged_holds(self, projects: list[str], now: datetime) -> Iterator[Hold]:

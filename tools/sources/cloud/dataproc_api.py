@@ -1,20 +1,19 @@
 """Lists and describes the Dataproc batches and cluster jobs of one region."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from math import ceil
 from typing import Any, Literal
 
-from google.cloud.dataproc_v1 import BatchControllerClient, JobControllerClient
-
 from tools.records import Gap, Run, format_time
 from tools.sources.base import NotFoundError, SourceNote
-from tools.sources.cloud.client import GoogleClient, message_to_dict
+from tools.sources.cloud.client import GoogleClient
 from tools.sources.cloud.services import DATAPROC
 from tools.sources.parsers import dataproc
+from tools.sources.parsers.fields import get_object
 from tools.sources.remote import fan_out, parse_items
 
 Collection = Literal["batches", "jobs"]
@@ -106,43 +105,35 @@ class DataprocRegion:
         self, collection: Collection, *, token: str = "", condition: str = ""
     ) -> tuple[list[Run | Gap], str]:
         """Return the runs on one page, and the next page's token, which is empty at the end."""
-        options = {"page_size": _PAGE_SIZE, "page_token": token, "filter": condition}
+        query = {"pageSize": _PAGE_SIZE, "pageToken": token or None, "filter": condition or None}
         page = self.cloud.call(
             DATAPROC,
             self.project,
             key=(f"{collection} in {self.region}", token, condition),
-            request=partial(self._request_page, collection, options),
+            request=partial(self.request_page, collection, query),
         )
-        parts = list(self._parse_runs(collection, page.get(collection, [])))
+        parts = list(self._parse_runs(collection, page[collection]))
         return parts, page.get("nextPageToken", "")
 
-    def _request_page(
-        self, collection: Collection, options: dict[str, Any], seconds: float
+    def request_page(
+        self, collection: Collection, query: dict[str, Any], seconds: float
     ) -> dict[str, Any]:
-        list_method: Callable[..., Any]
+        """Request one page of batches or jobs. Use it only inside `GoogleClient.call`."""
         if collection == "batches":
-            list_method = self._get_client(BatchControllerClient).list_batches
-            query = {
-                "parent": f"projects/{self.project}/locations/{self.region}",
-                "order_by": "create_time desc",
-            }
+            path = f"locations/{self.region}/batches"
+            query = query | {"orderBy": "create_time desc"}
         else:
-            list_method = self._get_client(JobControllerClient).list_jobs
-            query = {"project_id": self.project, "region": self.region}
-        pager = list_method(query | options, retry=None, timeout=seconds)
-        return message_to_dict(next(pager.pages))
+            path = f"regions/{self.region}/jobs"
+        url = self._build_url(path)
+        return self.cloud.request_page("GET", url, seconds, collection=collection, params=query)
 
-    def _get_client(self, client_class: type) -> Any:
-        return self.cloud.get_api_client(client_class, DATAPROC, self.region, transport="rest")
+    def _build_url(self, path: str) -> str:
+        return f"{DATAPROC.get_endpoint(self.region)}/v1/projects/{self.project}/{path}"
 
     def get_resource(self, path: str, **parameters: object) -> dict[str, Any]:
-        """Return one of the project's resources as plain JSON.
-
-        Google's client drops fields that it does not know, and an exact rerun needs all of them.
-        """
+        """Return one of the project's resources as plain JSON."""
         name = f"projects/{self.project}/{path}"
-        url = f"{DATAPROC.get_endpoint(self.region)}/v1/{name}"
-        request = partial(self.cloud.request_json, "GET", url, params=parameters)
+        request = partial(self.cloud.request_json, "GET", self._build_url(path), params=parameters)
         return self.cloud.call(
             DATAPROC, name, key=("describe", *parameters.items()), request=request
         )
@@ -185,9 +176,8 @@ def parse_run_location(run: Run) -> tuple[str, str, str]:
 
 
 def _get_run_id(item: dict[str, Any]) -> str:
-    job_id: str | None = item.get("reference", {}).get("jobId")
-    batch_name: str = item.get("name", "")
-    return job_id or batch_name.rpartition("/")[2]
+    job_id = get_object(item, "reference").get("jobId")
+    return str(job_id or item.get("name", "")).rpartition("/")[2]
 
 
 def _is_run_ended_before(part: Run | Gap, time: datetime) -> bool:

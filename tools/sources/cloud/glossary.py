@@ -5,10 +5,12 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
+from google.protobuf.json_format import MessageToDict
+
 from tools.records import Gap, GlossaryTerm
 from tools.sources.base import Source, SourceNote
 from tools.sources.cloud.bigquery.api import BigQueryApi, TableName, split_table_name
-from tools.sources.cloud.client import GoogleClient, message_to_dict
+from tools.sources.cloud.client import GoogleClient
 from tools.sources.cloud.services import GLOSSARY
 from tools.sources.remote import fan_out
 
@@ -41,13 +43,13 @@ class GlossarySource(Source):
         self, table: str, query: dict[str, Any]
     ) -> tuple[list[dict[str, Any]], bool]:
         """Return the table's links to glossary terms, and whether there are more."""
-        from google.cloud.dataplex_v1 import CatalogServiceClient
+        from google.cloud.dataplex_v1 import CatalogServiceClient, LookupEntryLinksResponse
 
         def request(token: str, seconds: float) -> dict[str, Any]:
             client = self._cloud.get_api_client(CatalogServiceClient, GLOSSARY, transport="rest")
             page_query = query | {"page_token": token}
             pager = client.lookup_entry_links(page_query, retry=None, timeout=seconds)
-            return message_to_dict(next(pager.pages))
+            return MessageToDict(LookupEntryLinksResponse.pb(next(pager.pages)))
 
         links = []
         token = ""

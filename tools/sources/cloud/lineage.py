@@ -6,13 +6,11 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
-from google.cloud.datacatalog_lineage_v1 import LineageClient
-
 from tools.records import Direction, Gap, LineageLink, Run
 from tools.sources.base import SearchedLocation, Source, SourceAnswer, SourceError, SourceNote
 from tools.sources.cloud.bigquery.api import BigQueryApi, TableName, split_table_name
 from tools.sources.cloud.bigquery.tables import BigQueryTablesSource
-from tools.sources.cloud.client import GoogleClient, message_to_dict
+from tools.sources.cloud.client import GoogleClient
 from tools.sources.cloud.composer import ComposerLogsSource
 from tools.sources.cloud.dataproc import DataprocSource
 from tools.sources.cloud.dataproc_api import parse_run_location
@@ -127,25 +125,19 @@ class DataplexLineageSource(Source):
         # This project only pays for the call. Links come from every project that the user can read.
         project = self._cloud.settings.projects[0]
         query = {
-            "parent": f"projects/{project}/locations/{location}",
-            _NEAR_END[direction]: {"fully_qualified_name": dataplex_name},
-            "page_size": _PAGE_SIZE,
+            _NEAR_END[direction]: {"fullyQualifiedName": dataplex_name},
+            "pageSize": _PAGE_SIZE,
         }
-
-        def request(token: str, seconds: float) -> dict[str, Any]:
-            client = self._cloud.get_api_client(LineageClient, LINEAGE, transport="rest")
-            pager = client.search_links(query | {"page_token": token}, retry=None, timeout=seconds)
-            return message_to_dict(next(pager.pages))
-
         token = ""
         for _ in range(_MAX_PAGES):
+            body = query | {"pageToken": token} if token else query
             page = self._cloud.call(
                 LINEAGE,
                 project,
                 key=("links", location, dataplex_name, direction, token),
-                request=partial(request, token),
+                request=partial(request_links, self._cloud, project, location, body),
             )
-            for item in page.get("links", []):
+            for item in page["links"]:
                 yield from self._read_link(item, direction, location)
             token = page.get("nextPageToken", "")
             if not token:
@@ -193,6 +185,14 @@ class DataplexLineageSource(Source):
             return self._api.get_table(".".join(name)) is None
         except SourceError:
             return False
+
+
+def request_links(
+    cloud: GoogleClient, project: str, location: str, body: dict[str, Any], seconds: float
+) -> dict[str, Any]:
+    """Request one page of links. Use it only inside `GoogleClient.call`."""
+    url = f"{LINEAGE.get_endpoint()}/v1/projects/{project}/locations/{location}:searchLinks"
+    return cloud.request_page("POST", url, seconds, collection="links", json=body)
 
 
 def _format_dataplex_name(name: TableName) -> str:

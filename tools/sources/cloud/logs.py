@@ -10,8 +10,6 @@ from threading import Lock
 from time import sleep
 from typing import Any, NamedTuple
 
-from google.cloud.logging_v2 import Client
-
 from policies.masking.lines import MASK_CONTEXT_LINES, may_be_secret_value
 from tools.records import Gap, LogLine, Run, format_time
 from tools.sources.base import (
@@ -219,7 +217,7 @@ class CloudLoggingSource(Source):
             "pageSize": _PAGE_SIZE,
         }
         # Signing in comes first, so that a failure to sign in does not use up a call.
-        client = get_logging_client(self._cloud)
+        self._cloud.require_identity()
         token = None
         pages_with_entries = 0
         for _ in range(_MAX_PAGES):
@@ -228,15 +226,15 @@ class CloudLoggingSource(Source):
                 choose_logging_service(self._cloud),
                 project_list,
                 key=(kind.name, condition, token, refresh),
-                request=partial(request_entries, client, body),
+                request=partial(request_entries, self._cloud, body),
                 patience=_SEARCH_TIMEOUT_FACTOR,
                 before=partial(self._take_call, kind.reserved_calls),
             )
-            result.entries += page.get("entries", [])
+            result.entries += page["entries"]
             token = page.get("nextPageToken")
             if not token:
                 return
-            pages_with_entries += bool(page.get("entries"))
+            pages_with_entries += bool(page["entries"])
             if len(result.entries) >= _PAGE_SIZE or pages_with_entries == _MAX_PAGES_WITH_ENTRIES:
                 break
         if not result.entries:
@@ -292,15 +290,10 @@ def list_resource_names(cloud: GoogleClient, projects: Sequence[str]) -> list[st
     return [*project_names, *cloud.settings.log_views]
 
 
-def get_logging_client(cloud: GoogleClient) -> Client:
-    """Return Google's Logging client, set to use HTTP."""
-    return cloud.get_api_client(Client, LOGGING, _use_grpc=False)
-
-
-def request_entries(client: Client, body: dict[str, Any], seconds: float) -> Any:
+def request_entries(cloud: GoogleClient, body: dict[str, Any], seconds: float) -> dict[str, Any]:
     """Request one page of entries. Use it only inside `GoogleClient.call`."""
-    # `Client.list_entries` takes no timeout, and fetches any number of pages.
-    return client.logging_api.api_request("POST", "/entries:list", data=body, timeout=seconds)
+    url = f"{LOGGING.get_endpoint()}/v2/entries:list"
+    return cloud.request_page("POST", url, seconds, collection="entries", json=body)
 
 
 def build_missing_log_gap(run: Run) -> Gap:

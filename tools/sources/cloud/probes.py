@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from google.cloud.datacatalog_lineage_v1 import LineageClient
 from google.cloud.dataplex_v1 import BusinessGlossaryServiceClient
-from google.cloud.dataproc_v1 import BatchControllerClient
 
-from tools.sources.cloud import filters, logs, services
+from tools.sources.cloud import filters, lineage, logs, services
 from tools.sources.cloud.bigquery.api import BigQueryApi
 from tools.sources.cloud.client import GoogleClient
+from tools.sources.cloud.dataproc_api import DataprocRegion
 from tools.sources.cloud.services import GoogleService
 
 _DEFAULT_REGION = "us-central1"
@@ -49,10 +48,6 @@ class _ProbeRequests:
         self._bigquery = BigQueryApi(cloud)
         regions = [region for region in cloud.settings.regions if region != "global"]
         self._region = regions[0] if regions else _DEFAULT_REGION
-        self._list_query: dict[str, Any] = {
-            "parent": f"projects/{project}/locations/{self._region}",
-            "page_size": 1,
-        }
 
     def list_log_entries(self, seconds: float) -> object:
         """Read one log entry from the last minute."""
@@ -61,7 +56,7 @@ class _ProbeRequests:
             "filter": filters.between(datetime.now(UTC) - timedelta(minutes=1)),
             "pageSize": 1,
         }
-        return logs.request_entries(logs.get_logging_client(self._cloud), body, seconds)
+        return logs.request_entries(self._cloud, body, seconds)
 
     def list_datasets(self, seconds: float) -> object:
         """List one dataset."""
@@ -83,21 +78,19 @@ class _ProbeRequests:
 
     def list_batches(self, seconds: float) -> object:
         """List one Dataproc batch."""
-        client = self._cloud.get_api_client(
-            BatchControllerClient, services.DATAPROC, self._region, transport="rest"
-        )
-        return client.list_batches(self._list_query, retry=None, timeout=seconds)
+        region = DataprocRegion(self._cloud, self._project, self._region)
+        return region.request_page("batches", {"pageSize": 1}, seconds)
 
     def search_lineage(self, seconds: float) -> object:
         """Search for the lineage of a table that does not need to exist."""
-        client = self._cloud.get_api_client(LineageClient, services.LINEAGE, transport="rest")
-        target = {"fully_qualified_name": f"bigquery:{self._project}.none.none"}
-        query = self._list_query | {"target": target}
-        return client.search_links(query, retry=None, timeout=seconds)
+        target = {"fullyQualifiedName": f"bigquery:{self._project}.none.none"}
+        body = {"target": target, "pageSize": 1}
+        return lineage.request_links(self._cloud, self._project, self._region, body, seconds)
 
     def list_glossaries(self, seconds: float) -> object:
         """List one glossary."""
         client = self._cloud.get_api_client(
             BusinessGlossaryServiceClient, services.GLOSSARY, transport="rest"
         )
-        return client.list_glossaries(self._list_query, retry=None, timeout=seconds)
+        query = {"parent": f"projects/{self._project}/locations/{self._region}", "page_size": 1}
+        return client.list_glossaries(query, retry=None, timeout=seconds)
