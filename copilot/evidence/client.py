@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from copilot.domain.events import DeniedEvent, EventHandler, ToolCallEvent, ToolResultEvent
 from copilot.domain.report import Evidence
 from copilot.evidence.citations import is_quoted_from
+from copilot.evidence.shared_results import SharedResults
 from copilot.tracing import spans
 from policies.injection import find_prompt_injection
 from policies.masking.masker import mask, mask_data
@@ -102,6 +103,8 @@ class ToolClient:
         self.timed_out = False
         self.may_read: Callable[[str], bool] = lambda _: True
         """Called before each tool call, with each name under which settings can restrict it."""
+        self.shared_results: SharedResults | None = None
+        """On a server, the results that other questions with the same rights have just got."""
         self._emit = emit
         self._deadline = deadline
         self._timeout_reason = "did not answer before the time limit"
@@ -151,8 +154,11 @@ class ToolClient:
         key_parts = [tool, _encode_scopes(arguments, Scope.to_argument), number if again else None]
         key = json.dumps(key_parts, sort_keys=True, default=str)
         if key not in self._tasks:
+            handler = self._handlers[tool]
+            if self.shared_results and not restricted_domain:
+                handler = partial(self.shared_results.call, tool, handler)
             self._tasks[key] = asyncio.create_task(
-                self._call_and_record(number, tool, dict(arguments))
+                self._call_and_record(number, tool, handler, dict(arguments))
             )
         return await self._tasks[key]
 
@@ -205,14 +211,14 @@ class ToolClient:
         return None
 
     async def _call_and_record(
-        self, number: int, tool: str, arguments: dict[str, Any]
+        self, number: int, tool: str, handler: ToolHandler, arguments: dict[str, Any]
     ) -> AnyResult:
         # A progress line shows a scope as its text.
         readable = _encode_scopes(arguments, lambda scope: scope.references.text)
         arguments = _encode_scopes(arguments, Scope.to_argument)
         started = time.monotonic()
         self._emit(ToolCallEvent(call=number, tool=tool, arguments=mask_data(readable)))
-        result = await self._call_before_deadline(tool, arguments)
+        result = await self._call_before_deadline(tool, handler, arguments)
         self.calls.append(
             ToolCall(number=number, tool=tool, arguments=mask_data(arguments), result=result)
         )
@@ -227,12 +233,14 @@ class ToolClient:
             self.record_refusal(result.denied)
         return result
 
-    async def _call_before_deadline(self, tool: str, arguments: dict[str, Any]) -> AnyResult:
+    async def _call_before_deadline(
+        self, tool: str, handler: ToolHandler, arguments: dict[str, Any]
+    ) -> AnyResult:
         timeout = asyncio.timeout_at(self._deadline)
         self._active_timeouts.add(timeout)
         try:
             async with timeout:
-                return await _call_with_tracing(tool, self._handlers[tool], arguments)
+                return await _call_with_tracing(tool, handler, arguments)
         except TimeoutError:
             self.timed_out = True
             return AnyResult.from_failure("timed_out", f"{tool} {self._timeout_reason}.", tool)

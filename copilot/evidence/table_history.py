@@ -103,6 +103,16 @@ class TableState:
 
     def measure_volume(self, day: date, hour: int | None = None) -> Volume | None:
         """Compare a day or an hour with earlier days. Return None if that is not possible."""
+        if (day, hour) not in self._volumes:
+            self._volumes[day, hour] = self._compare_with_earlier_days(day, hour)
+        return self._volumes[day, hour]
+
+    @cached_property
+    def _volumes(self) -> dict[tuple[date, int | None], Volume | None]:
+        """The volumes that have been measured. Several detectors ask for the same days."""
+        return {}
+
+    def _compare_with_earlier_days(self, day: date, hour: int | None) -> Volume | None:
         partitions = self._list_filled_partitions(day)
         if hour is not None:
             partitions = [part for part in partitions if part.hour in (None, hour)]

@@ -151,11 +151,15 @@ def add_calls(connection: Connection, incident: str, calls: Iterable[dict[str, A
         connection.execute(insert(tool_calls), numbered_calls)
 
 
-def read_calls(connection: Connection, incident: str) -> list[dict[str, Any]]:
-    """Return an incident's tool calls, oldest first."""
+def read_calls(
+    connection: Connection, incident: str, tool: str | None = None
+) -> list[dict[str, Any]]:
+    """Return an incident's calls to one tool or to all, oldest first."""
     query = (
         select(tool_calls).where(tool_calls.c.incident == incident).order_by(tool_calls.c.number)
     )
+    if tool:
+        query = query.where(tool_calls.c.tool == tool)
     calls = []
     for row in connection.execute(query):
         call = {"tool": row.tool, "arguments": row.arguments, "result": row.result}

@@ -206,10 +206,10 @@ class Ledger:
         with self._database.transaction() as connection:
             importing.import_incident(connection, snapshot, environment_ref)
 
-    def list_tool_calls(self, incident: str) -> list[dict[str, Any]]:
-        """Return an incident's tool calls and their results, oldest first."""
+    def list_tool_calls(self, incident: str, tool: str | None = None) -> list[dict[str, Any]]:
+        """Return an incident's calls to one tool or to all, with their results, oldest first."""
         with self._database.transaction() as connection:
-            return rows.read_calls(connection, incident)
+            return rows.read_calls(connection, incident, tool)
 
     def list_recent_incidents(self, limit: int) -> list[str]:
         """Return the ids of the newest incidents, newest first."""

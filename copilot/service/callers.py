@@ -61,7 +61,7 @@ class RemoteCallers:
     def has_recalled_other_incidents(self, report: Report) -> bool:
         """Return True if an operator's model read someone else's incident for this caller's."""
         audience = Audience(report.caller)
-        recalled = list_recalled_incidents(self._ledger.list_tool_calls(report.incident))
+        recalled = list_recalled_incidents(self._ledger, report.incident)
         return any(self._is_private(incident, audience) for incident in recalled)
 
     def note_withheld_attempts(self, report: Report, workspace: Workspace) -> None:

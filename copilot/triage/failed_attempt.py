@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from copilot.evidence.client import ToolClient
-from copilot.triage.logs.analysis import LogAnalysis, SignatureMatch
+from copilot.triage.logs.analysis import LogAnalysis, SignatureMatch, analyze_lines
 from copilot.triage.logs.fatal_error import LoggedError
 from copilot.triage.logs.ranking import find_best_match
 from copilot.triage.logs.run_error import choose_run_error
@@ -127,8 +127,8 @@ def _analyze_run_error(run: Run, tool_client: ToolClient) -> LogAnalysis:
         if not is_stack_frame(text):
             messages.append(line)
             previous = text
-    lines = [line.to_log_line() for line in messages[:_MAX_ERROR_LINES]]
-    return LogAnalysis(lines, load_signature_set(tool_client.signature_files), is_run_error=True)
+    lines = tuple(line.to_log_line() for line in messages[:_MAX_ERROR_LINES])
+    return analyze_lines(lines, load_signature_set(tool_client.signature_files), is_run_error=True)
 
 
 def _find_data_day(failed: Run, tables: AffectedTables) -> date | None:

@@ -1,7 +1,7 @@
 """Builds the MCP server that gives a model the team's rules and past incidents."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from anyio import to_thread
 
@@ -55,12 +55,10 @@ def build_knowledge_server(
     return create_mcp_server(KNOWLEDGE_SERVER_NAME, team_rules, similar_incidents)
 
 
-def list_recalled_incidents(calls: Iterable[Mapping[str, Any]]) -> set[str]:
-    """Return the incidents that `similar_incidents` gave, in an incident's stored tool calls."""
+def list_recalled_incidents(ledger: Ledger, incident: str) -> set[str]:
+    """Return the incidents that `similar_incidents` gave during the work on this one."""
     incidents = set()
-    for call in calls:
-        if call["tool"] != "similar_incidents":
-            continue
+    for call in ledger.list_tool_calls(incident, "similar_incidents"):
         for item in call["result"]["items"]:
             incidents.add(item["where"].removeprefix(_INCIDENT_PREFIX))
     return incidents

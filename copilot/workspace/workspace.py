@@ -23,6 +23,7 @@ from copilot.domain.events import EventHandler, ignore_event
 from copilot.domain.report import Evidence
 from copilot.evidence import capture
 from copilot.evidence.client import ToolClient
+from copilot.evidence.shared_results import SharedResults
 from copilot.knowledge.notes import TeamNotes, load_notes
 from copilot.ledger.store import Ledger
 from copilot.workspace.progress import build_progress_reporter
@@ -260,6 +261,8 @@ class Workspace:
 
         tool_client = ToolClient(emit, deadline, self._list_signature_files())
         tool_client.runs_fixed_by_script = self.runs_fixed_by_script
+        if self.read_round:
+            tool_client.shared_results = SharedResults(self.read_round.tool_results)
         servers = build_servers(sources, allow_rows=self.settings.allow_rows)
         await tool_client.register_servers(*servers)
         return WorkspaceConnection(
@@ -292,13 +295,15 @@ class Workspace:
         return stated_files + _list_toml_files(user_paths)
 
     def _open_local_sources(self, progress: Callable[[str, float], None]) -> list[Source]:
-        # A command that only reads the settings needs none of the parsers.
-        from tools.sources.exports.source import ExportsSource
-
         files = list(self.files)
         for written in (self.settings.estate.logs, self.settings.estate.lineage):
             if written:
                 files.append(ExportFile(self.resolve_path(written), written))
+        if not files:
+            return self._open_named_sources()
+        # The parsers are slow to import, and only files need them.
+        from tools.sources.exports.source import ExportsSource
+
         exports = ExportsSource(
             [replace(file, progress=progress, boundary=self.boundary) for file in files]
         )

@@ -13,6 +13,7 @@ from policies.verdict import PolicyDeniedError, Verdict
 _MAX_LENGTH_SEARCHED_FOR_HARM = 10_000
 # Parsing is slow, and a server checks the same queries for each question about one incident.
 _MAX_REMEMBERED_VERDICTS = 64
+_MAX_REMEMBERED_TREES = 2
 
 
 @lru_cache(_MAX_REMEMBERED_VERDICTS)
@@ -54,8 +55,12 @@ def _check_partition_filters(text: str, columns: tuple[tuple[str, str], ...]) ->
     )
 
 
+@lru_cache(_MAX_REMEMBERED_TREES)
 def _parse_read(text: str, dialect: Dialect) -> exp.Expr:
-    """Return the tree of a pure read. Raise `PolicyDeniedError` for any other SQL."""
+    """Return the tree of a pure read. Raise `PolicyDeniedError` for any other SQL.
+
+    The checks of one query share its tree, so they must not change it.
+    """
     tokens = lexer.tokenize(text, dialect)
     try:
         statement = reads.extract_single_query(tokens, dialect)

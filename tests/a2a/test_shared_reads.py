@@ -1,4 +1,4 @@
-"""Questions that reach a server together share their requests, and nothing else."""
+"""Questions that reach a server together share requests and tool results, and nothing else."""
 
 import asyncio
 import time
@@ -13,6 +13,8 @@ from copilot.a2a.server.state import ApprovalResponse, TaskMetadata
 from copilot.a2a.server.turn import ServerContext, Turn
 from copilot.config.settings import EnvironmentRef
 from copilot.domain.events import ignore_event
+from copilot.domain.report import Diagnosis
+from copilot.evidence.mcp_session import McpSession
 from copilot.ledger.store import Ledger
 from copilot.workspace.workspace import Workspace
 from tests.support.cloud_incidents import PROJECT
@@ -75,6 +77,38 @@ async def test_callers_who_ask_together_share_and_later_ones_read_again(server, 
     assert "lacks dataproc.batches.create" in refused.notice
     later = await asyncio.create_task(send(QUESTIONS[1]))
     assert later.report.current_proposal.state == "advisory"
+
+
+@pytest.fixture
+def tools_run(monkeypatch):
+    """Count the calls that reach a tool."""
+    counts, call_tool = Counter(), McpSession.call_tool
+
+    async def count_and_call(session, tool, arguments):
+        counts[tool] += 1
+        return await call_tool(session, tool, arguments)
+
+    monkeypatch.setattr(McpSession, "call_tool", count_and_call)
+    return counts
+
+
+def describe_work(result):
+    report = result.report
+    finding = report.model_dump(include=set(Diagnosis.model_fields))
+    calls = Ledger().list_tool_calls(report.incident)
+    return finding, Counter(call["tool"] for call in calls), [entry.event for entry in report.audit]
+
+
+async def test_a_shared_result_is_worked_out_once_and_changes_no_answer(server, tools_run):
+    send = server()
+    questions = (*QUESTIONS[:2], "gold.daily_revenue is stale, why?")
+    together = await asyncio.gather(*map(send, questions))
+    assert (tools_run["list_runs"], tools_run["read_log"]) == (3, 2)
+    for question, shared in zip(questions[1:], together[1:], strict=True):
+        alone = await asyncio.create_task(send(question))
+        assert describe_work(shared) == describe_work(alone)
+    # A later question has a round of its own.
+    assert tools_run["read_log"] == 6
 
 
 async def test_a_caller_gets_nothing_from_a_source_that_only_another_was_granted(server):

@@ -36,6 +36,8 @@ class ReadRound:
     def __init__(self, group: Hashable, unsent: _UnsentRequests) -> None:
         self.began = datetime.now(UTC)
         self.began_on_clock = time.monotonic()
+        self.tool_results: dict[Hashable, Any] = {}
+        """What the investigations have made of the replies. It ends with the round."""
         self._group = group
         self._unsent = unsent
         self._replies: dict[Hashable, Future[Any]] = {}

@@ -97,12 +97,7 @@ class ResponseBuilder:
 
     def build_report_data(self, result: TurnResult) -> dict[str, Any]:
         """Return the fields of the report that a caller may see, as JSON values."""
-        shared_fields: dict[str, Any] = dict.fromkeys(_SHARED_REPORT_FIELDS, True)
-        shared_fields["answers"] = {"__all__": _SHARED_ANSWER_FIELDS}
-        proposal_fields: dict[str, Any] = dict.fromkeys(_SHARED_PROPOSAL_FIELDS, True)
-        proposal_fields["items"] = {"__all__": {*_SHARED_PROPOSAL_FIELDS, "position"}}
-        shared_fields["proposals"] = {"__all__": proposal_fields}
-        return self.build_shareable_report(result).model_dump(mode="json", include=shared_fields)
+        return _select_shared_fields(self.build_shareable_report(result))
 
     def build_artifact(self, result: TurnResult) -> Artifact | None:
         """Return the report as an artifact, or None if the caller should not get it.
@@ -117,7 +112,7 @@ class ResponseBuilder:
         text = report.summary
         if state.is_follow_up and report.answers:
             text = report.answers[-1].text or report.summary
-        parts = [Part(text=text), new_data_part(self.build_report_data(result), "application/json")]
+        parts = [Part(text=text), new_data_part(_select_shared_fields(report), "application/json")]
         if state.surface:
             parts.append(_build_surface_part(report, extended=state.surface == "extended"))
         return Artifact(artifact_id="report", name="report", parts=parts)
@@ -152,6 +147,15 @@ class ResponseBuilder:
 
     def _prefix_notice(self, result: TurnResult, text: str) -> str:
         return f"{self.redact_paths(result.notice)} {text}".strip()
+
+
+def _select_shared_fields(report: Report) -> dict[str, Any]:
+    shared_fields: dict[str, Any] = dict.fromkeys(_SHARED_REPORT_FIELDS, True)
+    shared_fields["answers"] = {"__all__": _SHARED_ANSWER_FIELDS}
+    proposal_fields: dict[str, Any] = dict.fromkeys(_SHARED_PROPOSAL_FIELDS, True)
+    proposal_fields["items"] = {"__all__": {*_SHARED_PROPOSAL_FIELDS, "position"}}
+    shared_fields["proposals"] = {"__all__": proposal_fields}
+    return report.model_dump(mode="json", include=shared_fields)
 
 
 def _compile_path_pattern(paths: Iterable[Path]) -> re.Pattern[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from copilot.a2a.auth import AuthenticatedUser
 from copilot.a2a.server.state import ApprovalRequest, ApprovalResponse, TaskMetadata
 from copilot.a2a.server.visibility import Visibility
+from copilot.config.settings import Settings
 from copilot.domain.errors import RefusedError
 from copilot.domain.events import EventHandler
 from copilot.domain.report import AccessRequest, Report
@@ -89,22 +90,23 @@ class Turn:
         return self._build_result(state, report, notice)
 
     def _build_result(self, state: TaskMetadata, report: Report, notice: str) -> TurnResult:
-        visibility = self._load_visibility(report)
+        settings = self._context.reload_workspace().settings
+        visibility = self._load_visibility(report, settings)
         return TurnResult(
             state=state.with_pending_approval(report),
             report=_with_only_callers_answers(visibility.filter_report(report)),
             notice=notice,
             has_restricted_content=visibility.has_restricted_content(report),
-            can_execute=self._can_execute(),
+            can_execute=settings.server.execute,
         )
 
     def _can_execute(self) -> bool:
         return self._context.reload_workspace().settings.server.execute
 
-    def _load_visibility(self, report: Report) -> Visibility:
+    def _load_visibility(self, report: Report, settings: Settings) -> Visibility:
         return Visibility(
             self._service.callers.list_decisions(report.incident),
-            self._context.reload_workspace().settings.restricted,
+            settings.restricted,
             has_recalled_others=self._service.callers.has_recalled_other_incidents(report),
         )
 
@@ -120,7 +122,7 @@ class Turn:
 
         workspace = await self._open_workspace(existing_report)
         if existing_report is not None and state.is_follow_up:
-            visible_report = self._require_visible(existing_report)
+            visible_report = self._require_visible(existing_report, workspace.settings)
             report = await self._service.ask_for_caller(
                 workspace, question, report=visible_report, hops=state.hops
             )
@@ -153,9 +155,9 @@ class Turn:
             return None
         return report
 
-    def _require_visible(self, report: Report) -> Report:
+    def _require_visible(self, report: Report, settings: Settings) -> Report:
         """Return the caller's view of the report. Raise `RefusedError` if they may not read it."""
-        visibility = self._load_visibility(report)
+        visibility = self._load_visibility(report, settings)
         if visibility.has_restricted_content(report):
             raise RefusedError(
                 "An operator has added information to this incident that you may not read. "

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from copilot.triage.logs.error_blocks import BlockReader, Certainty
 from copilot.triage.logs.fatal_error import (
@@ -44,6 +44,7 @@ _MIN_SENTENCE_WORDS = 3
 _MAX_COMPARED_MATCH_CHARS = 60
 _MAX_PASTED_WARNING_LINES = 10
 _MAX_SUCCESS_LINES = 2
+_MAX_REMEMBERED_ANALYSES = 8
 
 # How strong a match is as evidence, by its signature's rank and by whether it is fatal.
 _WEIGHTS = {
@@ -411,3 +412,11 @@ def _is_sentence(line: LogLine) -> bool:
 
 def _has_time_or_level(line: LogLine) -> bool:
     return bool(line.time or parse_log_level(line))
+
+
+@lru_cache(_MAX_REMEMBERED_ANALYSES)
+def analyze_lines(
+    lines: tuple[LogLine, ...], signatures: SignatureSet, *, is_run_error: bool = False
+) -> LogAnalysis:
+    """Return the analysis of a log. A server's questions about one failure all get the same one."""
+    return LogAnalysis(list(lines), signatures, is_run_error)

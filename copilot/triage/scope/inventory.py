@@ -9,7 +9,7 @@ from copilot.evidence.client import AnyResult, ToolClient
 from copilot.evidence.run_history import RunHistory
 from copilot.evidence.run_identity import CLOCK_SKEW, get_end_time, get_start_time
 from copilot.evidence.scheduling import SchedulerState
-from copilot.triage.logs.analysis import LogAnalysis
+from copilot.triage.logs.analysis import LogAnalysis, analyze_lines
 from copilot.triage.scope import log_reading, log_runs
 from copilot.triage.scope.log_jobs import is_own_log_of_job
 from copilot.triage.scope.log_runs import AnalyzedLog
@@ -80,7 +80,7 @@ class Inventory:
 async def analyze_log(tool_client: ToolClient, log: Log) -> LogAnalysis:
     """Read a log, and return what the signatures find in it."""
     lines = await tool_client.fetch(LogLine, "read_log", log=log.id, limit=MAX_ITEMS)
-    return LogAnalysis(lines, load_signature_set(tool_client.signature_files))
+    return analyze_lines(tuple(lines), load_signature_set(tool_client.signature_files))
 
 
 async def build_inventory(scope: Scope, tool_client: ToolClient) -> Inventory:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from datetime import date, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from statistics import median
 from typing import Self
@@ -25,6 +25,7 @@ from tools.analysis.contents.series import DailySeries
 from tools.analysis.contents.totals import NO_ROWS, Breakdown, DayTotals, History, TotalsQuery
 from tools.records import Table
 from tools.sources.base import SourceError
+from tools.sources.remote import start_in_thread
 
 MAX_COLUMNS = 1000
 _MAX_DIMENSIONS = 12
@@ -98,9 +99,12 @@ class TableProfile:
 
     def _fit_budget(self, queries: Sequence[TotalsQuery], max_bytes: float) -> TotalsQuery:
         """Return the first query that costs no more than the limit, or else the cheapest."""
+        # Dry runs are free, so all are made at once, before it is known which are needed.
+        estimate = self.queries.source.estimate_bytes
+        estimates = [start_in_thread(partial(estimate, query.build_sql())) for query in queries]
         costs = []
-        for query in queries:
-            cost = self.queries.source.estimate_bytes(query.build_sql())
+        for query, estimated in zip(queries, estimates, strict=True):
+            cost = estimated.result()
             if cost <= max_bytes:
                 return query
             costs.append(cost)

@@ -1,6 +1,7 @@
 """A forbidden, disabled, throttled, failing or slow source is a gap, and the others are read."""
 
 import pytest
+import requests
 
 from tests.support.cloud_incidents import BATCH, BATCH_NAME, INCIDENTS, PROJECT, gap
 
@@ -160,3 +161,15 @@ def test_a_record_that_is_not_understood_does_not_hide_the_others(incident, ask)
     report = ask()
     assert report["cause"] == "executor_oom"
     assert " 1 object" in find_gap_texts(report, "not_understood")
+
+
+@pytest.mark.parametrize("reply", [[], {"batches": "none"}, {"batches": [1]}])
+def test_a_page_of_the_wrong_shape_is_a_gap(incident, ask, monkeypatch, reply):
+    incident()
+    parse = requests.Response.json
+
+    def parse_or_replace(response):
+        return reply if "/batches?" in response.url else parse(response)
+
+    monkeypatch.setattr(requests.Response, "json", parse_or_replace)
+    assert "not understood" in find_gap_texts(ask(), "not_understood")
