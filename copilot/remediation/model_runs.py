@@ -1,15 +1,21 @@
 """Finds the dbt runs that a rebuild of stale or wrong tables has to repeat."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Collection, Sequence
 
 from copilot.domain.report import Diagnosis, Report
 from copilot.evidence.client import ToolClient
+from copilot.evidence.lineage import LineageGraph, fetch_lineage, is_table
+from copilot.evidence.run_history import RunHistory
+from copilot.evidence.table_history import read_table_state
 from copilot.triage.finding import Finding
 from copilot.triage.scope import widen
 from copilot.triage.scope.inventory import build_inventory
 from copilot.triage.scope.situation import build_situation
 from tools.actions.dbt import read_model_name
 from tools.records import Run
+
+_MAX_COUNTED_TABLES = 30
 
 
 async def build_finding_for_models(report: Report, tool_client: ToolClient) -> Finding | None:
@@ -19,9 +25,8 @@ async def build_finding_for_models(report: Report, tool_client: ToolClient) -> F
     """
     if report.failed_runs:
         return None
-    first_table = report.origin.asset if report.origin else None
-    tables = list(dict.fromkeys(filter(None, [first_table, *report.impact])))
     inventory = await build_inventory(report.question_scope, tool_client)
+    tables = await _list_tables_to_rebuild(report, inventory.history, tool_client)
     inventory = await widen.include_table_writers(tables, inventory, tool_client)
     runs = []
     for table in tables:
@@ -36,6 +41,49 @@ async def build_finding_for_models(report: Report, tool_client: ToolClient) -> F
         situation.model_copy(update={"blocked_runs": tuple(runs[1:])}),
         inventory.history.find_no_rerun_reason(runs[0]),
     )
+
+
+async def _list_tables_to_rebuild(
+    report: Report, history: RunHistory, tool_client: ToolClient
+) -> list[str]:
+    """Return the affected tables, their stale inputs and all after those, in build order."""
+    first_table = report.origin.asset if report.origin else None
+    affected = [table for table in (first_table, *report.impact) if table]
+    run = history.find_by_id(report.run)
+    if run and not affected:
+        affected = list(run.outputs)
+    upstream = await fetch_lineage(tool_client, upstream_of=affected)
+    stale = await _list_stale_tables(affected, upstream, tool_client)
+    tables = [*stale, *affected]
+    downstream = await fetch_lineage(tool_client, downstream_of=tables)
+    lineage = LineageGraph.merge(upstream.links, downstream.links)
+    return lineage.sort_in_build_order(lineage.traverse(tables, "downstream"))
+
+
+async def _list_stale_tables(
+    affected: Sequence[str], lineage: LineageGraph, tool_client: ToolClient
+) -> list[str]:
+    """Return the tables upstream of these whose newest day is older than that of an input."""
+    names = list(filter(is_table, lineage.traverse(affected, "upstream")))[:_MAX_COUNTED_TABLES]
+    states = await asyncio.gather(*(read_table_state(tool_client, name, []) for name in names))
+    newest_days = {
+        name: max(state.rows_by_day)
+        for name, state in zip(names, states, strict=True)
+        if state.rows_by_day
+    }
+    stale = []
+    for name, newest in newest_days.items():
+        input_days = [
+            newest_days[parent] for parent in _list_dated_inputs(name, lineage, newest_days)
+        ]
+        if input_days and newest < max(input_days):
+            stale.append(name)
+    return stale
+
+
+def _list_dated_inputs(table: str, lineage: LineageGraph, dated: Collection[str]) -> list[str]:
+    """Return the table's ancestors that have days. A view between them may not be counted."""
+    return [name for name in lineage.traverse([table], "upstream")[1:] if name in dated]
 
 
 async def _fetch_model_run(writers: Sequence[Run], tool_client: ToolClient) -> Run | None:

@@ -19,12 +19,11 @@ def describe_missing_days(report: Report, evidence: RecordedEvidence) -> str:
     lines = []
     if report.since and report.day:
         lines.append(f"The data was wrong for {_list_days(_span(report.since, report.day))}.")
-    origin = report.origin.asset if report.origin else None
-    states = [
-        state
-        for name, state in evidence.tables.items()
-        if (name == origin or name in report.impact) and state.rows_by_day
-    ]
+    names = {*report.impact, *(evidence.run.outputs if evidence.run else ())}
+    if report.origin and report.origin.asset:
+        names.add(report.origin.asset)
+    counted = [state for state in evidence.tables.values() if state.rows_by_day]
+    states = [state for state in counted if state.name in names or not names]
     lines += [_describe_table(state, report, evidence) for state in states[:_MAX_TABLES]]
     if len(states) > _MAX_TABLES:
         lines.append(f"{len(states) - _MAX_TABLES} more table(s) are affected.")
@@ -36,7 +35,13 @@ def describe_missing_days(report: Report, evidence: RecordedEvidence) -> str:
 
 def _describe_table(state: TableState, report: Report, evidence: RecordedEvidence) -> str:
     due_day = state.find_last_due_day(evidence.now) if evidence.now else None
-    last_day = max(filter(None, [max(state.rows_by_day), report.day, due_day]))
+    # A day is also owed if the table's inputs have it.
+    newest_days = [
+        max(evidence.tables[name].rows_by_day, default=None)
+        for name in evidence.lineage.traverse([state.name], "upstream")
+        if name in evidence.tables
+    ]
+    last_day = max(filter(None, [*newest_days, report.day, due_day]))
     missing = [day for day in _span(min(state.rows_by_day), last_day) if state.is_missing_day(day)]
     name = shorten_table_name(state.name)
     if not missing:
