@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from itertools import takewhile
 
+_WORD = re.compile(r"[^\W_]+")
 # A part of an id that changes from run to run: "20260317", "97a599", "r0a1b2c3".
 _VARYING_WORD = re.compile(r"\d{4}|^(?=.*\d)[0-9a-f]{5,}$|^r[0-9a-f]{7}$")
 # A workflow template ends each job's id with 13 random characters: "orders-w6jrt3hvqc5lm".
@@ -19,7 +20,7 @@ _DAY_COLUMNS = ("partition_date", "ingest_date", "load_date", "dt", "ds", "day",
 
 def split_words(text: str) -> list[str]:
     """Return the runs of letters and digits in the text, in lower case."""
-    return re.findall(r"[^\W_]+", text.lower())
+    return _WORD.findall(text.lower())
 
 
 def slugify(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from functools import cache
 
 from pydantic import BaseModel, ConfigDict, computed_field
 
@@ -48,6 +49,20 @@ class Record(BaseModel):
     """A validated value that cannot be changed."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def share_field_names(self) -> None:
+        """Save memory in a record that is kept with very many others. Its value does not change.
+
+        Pydantic gives each record its own set of the fields that were given, which can be half of
+        the record's size. The record is frozen, so that set never changes and can be shared.
+        """
+        names = _get_shared_set(frozenset(self.model_fields_set))
+        object.__setattr__(self, "__pydantic_fields_set__", names)
+
+
+@cache
+def _get_shared_set(names: frozenset[str]) -> set[str]:
+    return set(names)
 
 
 class Fact(Record):

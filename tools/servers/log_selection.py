@@ -6,9 +6,9 @@ from datetime import date
 
 from tools.records import Gap, Log
 from tools.scope import Scope
+from tools.sources.parsers.task_logs import MAX_UNSAMPLED_LOGS
 from tools.sources.parsers.times import find_dates
 
-_MAX_UNSAMPLED_LOGS = 200
 _GOOD_LOGS_PER_TASK = 3
 
 
@@ -40,7 +40,7 @@ def _sample_good_logs(logs: Sequence[Log], scope: Scope) -> list[Log]:
     A good log stays if it is among its task's newest, if it may close a failure, or if the
     question names its run or its day.
     """
-    if len(logs) <= _MAX_UNSAMPLED_LOGS:
+    if len(logs) <= MAX_UNSAMPLED_LOGS:
         return list(logs)
     text = scope.references.text
     asked_days = {*find_dates(text), *scope.dates}

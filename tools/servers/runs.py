@@ -15,6 +15,7 @@ from tools.records.scheduling import AnySchedulingFact, Outage
 from tools.servers.registration import About, Limit, LookbackDays, create_mcp_server, replace_items
 from tools.servers.relevance import list_unretried_failures, select_relevant_runs
 from tools.sources.base import DEFAULT_LOOKBACK_DAYS, Source, SourceSet, build_focus
+from tools.sources.parsers import dataproc
 
 _EarlierRuns = Annotated[int, Field(ge=1, le=10)]
 
@@ -68,7 +69,7 @@ def build_server(sources: SourceSet) -> MCPServer:
             gap = Gap(kind="not_found", subject=run, text=f"No run has the id {run}.")
             return replace_items(result, [], gap)
         # The last source is the most current.
-        return replace_items(result, [linker.get_linked(result.items[-1])])
+        return replace_items(result, [dataproc.add_details(linker.get_linked(result.items[-1]))])
 
     async def engine_metrics(run: str) -> Result[EngineMetrics]:
         """What Spark or BigQuery measured in one run: stages, task times, skew, spill, lost

@@ -99,6 +99,24 @@ def test_a_search_finds_an_entry_that_a_digest_collapses(tmp_path):
     assert [line.line for line in source.search_logs("block 777.", None)] == ["read block 777."]
 
 
+def test_among_many_task_logs_only_those_that_end_well_are_left_out(cli, tmp_path):
+    def list_entries(task, day, last_messages):
+        labels = {"workflow": "sales", "task-id": task, "run-id": f"run_{day}"}
+        for second, message in enumerate(["Starting attempt 1 of 1", *last_messages]):
+            time = 1773712800 + day * 86400 + second
+            yield {"logName": "worker", "labels": labels, "textPayload": message, "timestamp": time}
+
+    entries = list(list_entries("export", 0, ["Marking task as SUCCESS.", "MemoryError"]))
+    for day in range(210):
+        entries += list_entries("load", day, ["Marking task as SUCCESS."])
+    path = tmp_path / "logs.json"
+    path.write_text(json.dumps(entries[::-1]))
+    logs = ExportsSource([ExportFile(path, path.name)]).logs()
+    assert {(log.job, log.ending) for log in logs} == {("load", "succeeded"), ("export", None)}
+    gaps = cli("diagnose", "--from", path, "--json").json["gaps"]
+    assert any(gap.startswith("Only 4 of 211 logs") for gap in gaps)
+
+
 def test_a_full_disk_is_a_gap_and_the_entries_before_it_are_used(tmp_path, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")

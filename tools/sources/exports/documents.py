@@ -164,10 +164,13 @@ class JsonObjectReader(ObjectReader):
 
         Nearly all of a large export is read here, without the checks that the rest needs.
         """
-        while separator := _BEFORE_NEXT_OBJECT.match(self._buffer, end):
+        buffer = self._buffer
+        # An object that the buffer cuts short is slow to fail on, so the last ones are left.
+        limit = len(buffer) - _LOOKAHEAD
+        while separator := _BEFORE_NEXT_OBJECT.match(buffer, end, limit):
             self._advance_to(separator.end())
             try:
-                item, end = decoder.raw_decode(self._buffer, self._offset)
+                item, end = decoder.raw_decode(buffer, self._offset)
             except (ValueError, RecursionError):
                 return
             if not _LIST_KEYS.isdisjoint(item):

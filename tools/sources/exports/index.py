@@ -35,7 +35,7 @@ from tools.sources.exports.files import (
     build_unread_gap,
     describe_read_error,
 )
-from tools.sources.exports.log_edges import describe_log_edges
+from tools.sources.exports.log_edges import describe_entries_ending, describe_log_edges
 from tools.sources.exports.records import ParsedRecord, holds_records, parse_records
 from tools.sources.exports.scheduling import SchedulingIndex
 from tools.sources.exports.split_logs import TextLog
@@ -44,6 +44,7 @@ from tools.sources.parsers import airflow, airflow_messages, dataproc, lineage
 from tools.sources.parsers.capture import LogExcerpt, ReplyMetadata
 from tools.sources.parsers.cloud_logging import LogEntry
 from tools.sources.parsers.dbt import DbtAlias
+from tools.sources.parsers.task_logs import MAX_UNSAMPLED_LOGS
 from tools.sources.spark import event_logs
 
 # A file is binary if it has a NUL among this many first characters.
@@ -161,6 +162,15 @@ class ExportIndex:
         for record in event_logs.read_event_logs(self._event_log_files):
             self._add_record(record)
 
+    def describe_task_endings(self) -> None:
+        """Note which tasks' entries end well, if there are so many logs that those are sampled."""
+        if len(self.logs) <= MAX_UNSAMPLED_LOGS:
+            return
+        for log_id in self.entries.logs:
+            log = self.logs[log_id]
+            if log.pipeline and log_id not in self.text_logs:
+                self.logs[log_id] = describe_entries_ending(log, self.entries.read_batches(log_id))
+
     def settle_runs(self) -> None:
         """Drop the runs that other records replace. Call it after the last file is added."""
         runs = dataproc.link_applications(airflow_messages.settle_runs(self.runs.values()))
@@ -212,6 +222,7 @@ class ExportIndex:
             case Outage():
                 self.outages.append(record)
             case Table():
+                record.share_field_names()
                 self.tables[record.name].append(record)
                 self._update_newest(record.modified)
             case Partition():
@@ -274,9 +285,10 @@ class ExportIndex:
         if known:
             run = known.merge_with(run)
         run = self._apply_logged_retries(run)
+        run.share_field_names()
         self.runs[run.id] = run
-        for time in (run.ready, run.queued, run.dequeued, run.ended or run.started):
-            self._update_newest(time)
+        times = (run.ready, run.queued, run.dequeued, run.ended or run.started)
+        self._update_newest(max(filter(None, times), default=None))
         for link in lineage.infer_links(run):
             self.links.setdefault((link.source, link.target), link)
 

@@ -1,14 +1,18 @@
-"""Describes a text log from its two ends, so that failures can be found among thousands of logs."""
+"""Describes a log from its two ends, so that failures can be found among thousands of logs."""
 
 import os
+from collections.abc import Iterable
+from datetime import UTC, datetime
 
 from tools.records import Log
 from tools.sources.exports.files import ExportFile
-from tools.sources.parsers.task_logs import describe_ending, identify_task
+from tools.sources.logs.repeats import PackedEntry
+from tools.sources.parsers.task_logs import describe_ending, find_task_ending, identify_task
 
 # A head that is shorter than this is the whole file.
 _FULL_HEAD_CHARS = 1 << 16
 _TAIL_BYTES = 1 << 14
+_TAIL_ENTRIES = 200
 _COMPARED_BYTES = 64
 
 
@@ -18,6 +22,18 @@ def describe_log_edges(log: Log, file: ExportFile, head: str) -> Log:
     if len(head) < _FULL_HEAD_CHARS:
         return describe_ending(log, head, is_whole_log=True)
     return describe_ending(log, _read_tail(file, head), is_whole_log=False)
+
+
+def describe_entries_ending(log: Log, batches: Iterable[list[PackedEntry]]) -> Log:
+    """Return a task's log with its ending, if its last entries say that it succeeded."""
+    tail: list[PackedEntry] = []
+    for batch in batches:
+        tail = sorted(tail + batch)[-_TAIL_ENTRIES:]
+    if find_task_ending("\n".join([message for _, _, message, _, _, _ in tail])) != "succeeded":
+        return log
+    seconds = tail[-1][0]
+    ended = datetime.fromtimestamp(seconds, UTC) if seconds else None
+    return log.model_copy(update={"ending": "succeeded", "ended": ended})
 
 
 def _read_tail(file: ExportFile, head: str) -> str:

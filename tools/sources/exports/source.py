@@ -69,6 +69,7 @@ class ExportsSource(Source):
                 for file in self._files:
                     index.add_file(file)
                 index.read_event_logs()
+                index.describe_task_endings()
                 index.settle_runs()
                 index.runs = {run.id: run for run in fold_child_jobs(index.runs.values())}
                 self._built_index = index

@@ -78,7 +78,6 @@ FATAL_PATTERN = re.compile(
 )
 # `sampling` gives this pattern to RE2 too.
 SEVERE_PATTERN = re.compile(r"\w(?:Error|Exception)\b|FATAL|[Kk]illed|##\[error\]")
-_SEVERE_HINT = re.compile(r"Error|Exception|FATAL|illed|##")
 FAILURE_PATTERN = re.compile(rf"{FATAL_PATTERN.pattern}|(?:Error|Exception): ")
 """What is kept from the middle of a very long line."""
 
@@ -94,11 +93,16 @@ def classify_line(text: str) -> LineKind:
     if ERROR_WORDS.occur_in(lowered):
         if FATAL_PATTERN.search(text):
             return "fatal"
-        # Hot loop: the hint is several times quicker to rule out than the pattern.
-        return "severe" if _SEVERE_HINT.search(text) and SEVERE_PATTERN.search(text) else "error"
+        return "severe" if _is_severe(text) else "error"
     if SUCCESS_WORDS.occur_in(lowered) or WARNING_WORDS.occur_in(lowered):
         return "notice"
     return "other"
+
+
+def _is_severe(text: str) -> bool:
+    # Hot loop: the substring tests are much quicker than the pattern.
+    has_hint = "Error" in text or "Exception" in text or "illed" in text or "##" in text
+    return "FATAL" in text or (has_hint and SEVERE_PATTERN.search(text) is not None)
 
 
 def is_stack_frame(text: str) -> bool:

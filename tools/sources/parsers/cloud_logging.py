@@ -86,13 +86,14 @@ def _is_driver_log(log_name: str) -> bool:
 def _identify_log(labels: Mapping[str, Any], log_name: str) -> Log:
     """Return the log that an entry belongs to: a task's, a run's or a resource's."""
     if labels.get("task-id"):
+        # Hot loop: keyword arguments double the cost of the cache.
         return _describe_task_log(
-            dag=labels.get("workflow", ""),
-            task=labels["task-id"],
-            map_index=labels.get("map-index", airflow.NOT_MAPPED),
-            try_number=labels.get("try-number", ""),
-            dag_run=labels.get("run-id"),
-            logical_date=labels.get("execution-date"),
+            labels.get("workflow", ""),
+            labels["task-id"],
+            labels.get("map-index", airflow.NOT_MAPPED),
+            labels.get("try-number", ""),
+            labels.get("run-id"),
+            labels.get("execution-date"),
         )
     run_id = labels.get("batch_id") or labels.get("job_id")
     if run_id:
@@ -102,7 +103,6 @@ def _identify_log(labels: Mapping[str, Any], log_name: str) -> Log:
 
 @lru_cache(_CACHED_LOGS)
 def _describe_task_log(
-    *,
     dag: str,
     task: str,
     map_index: str | int,

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from policies.masking.masker import mask_and_cut
 from tools.alert_references import REGION_PATTERN
@@ -45,10 +46,10 @@ _YARN_APPLICATION_ID = re.compile(r"application_\d+_\d+")
 _MAX_ARGUMENTS = 30
 _MAX_ARGUMENT_LENGTH = 100
 _MAX_QUOTED_STATE_LENGTH = 20
+_CACHED_ARGUMENT_LISTS = 4096
 
 
-@dataclass(frozen=True)
-class _Execution:
+class _Execution(NamedTuple):
     """The facts that a batch and a cluster job keep in different fields."""
 
     system: System
@@ -63,6 +64,19 @@ class _Execution:
     error: str
     settings: dict[str, str]
     site: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Arguments:
+    """What a workload's arguments say. `Run` describes the fields."""
+
+    values: dict[str, str]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    partition: date | None
+    hour: int | None
+    span: tuple[date, date] | None
+    writing: WriteMode | None
 
 
 def find_job_region(job: Mapping[str, Any]) -> str | None:
@@ -98,7 +112,10 @@ def normalise_properties(described: Mapping[str, str]) -> dict[str, str]:
 
 def list_yarn_applications(run: Run) -> list[str]:
     """Return the ids of the applications that a cluster job started."""
-    return list(dict.fromkeys(_YARN_APPLICATION_ID.findall(str(run.spec.get("yarnApplications")))))
+    applications = run.spec.get("yarnApplications")
+    if not applications:
+        return []
+    return list(dict.fromkeys(_YARN_APPLICATION_ID.findall(str(applications))))
 
 
 def link_applications(runs: Iterable[Run]) -> list[Run]:
@@ -160,6 +177,17 @@ def parse_cluster_job(item: dict[str, Any], where: str) -> Iterator[Run]:
         settings=normalise_properties(_find_workload(item).get("properties", {})),
     )
     yield _build_run(item, execution, where)
+
+
+def add_details(run: Run) -> Run:
+    """Return a batch or a cluster job with its `details`, and any other run as it is.
+
+    Masking makes the details slow to write, and a listing of many runs has no use for them.
+    """
+    if run.system not in ("dataproc_batch", "dataproc_job") or run.details:
+        return run
+    arguments = _list_arguments(_find_workload(run.spec))
+    return run.model_copy(update={"details": describe_dataproc_record(run.spec, arguments)})
 
 
 def _parse_state(value: object) -> RunState:
@@ -226,10 +254,7 @@ def _build_run(item: dict[str, Any], execution: _Execution, where: str) -> Run:
     main_file = _find_main_file(workload)
     program = _identify_program(workload, main_file)
     libraries = [*workload.get("pythonFileUris", []), *workload.get("jarFileUris", [])]
-    arguments = [str(argument) for argument in workload.get("args", [])]
-    options = parse_options(arguments)
-    inputs, outputs = find_tables(options, execution.project)
-    day_of_hour, hour = find_hour_parameter(options)
+    arguments = _parse_arguments(_list_arguments(workload), execution.project)
     return Run(
         where=where,
         id=execution.id,
@@ -248,20 +273,15 @@ def _build_run(item: dict[str, Any], execution: _Execution, where: str) -> Run:
         waiting="queued" if execution.is_queued else None,
         ended=execution.ended,
         error=execution.error,
-        partition=_find_day(options, day_of_hour),
-        hour=hour,
-        inputs=tuple(inputs),
-        outputs=tuple(outputs),
-        span=find_date_range(option.value for option in options if "/" not in option.value),
-        writing=_find_workload_write_mode(workload, arguments, options),
-        arguments={
-            name: mask_and_cut(value, _MAX_ARGUMENT_LENGTH)
-            for name, value in options[:_MAX_ARGUMENTS]
-            if name
-        },
+        partition=arguments.partition,
+        hour=arguments.hour,
+        inputs=arguments.inputs,
+        outputs=arguments.outputs,
+        span=arguments.span,
+        writing="append" if _only_appends_with_sql(workload) else arguments.writing,
+        arguments=arguments.values,
         code=" ".join([main_file, *libraries]).strip(),
         settings=execution.settings,
-        details=describe_dataproc_record(item, arguments),
         spec=item,
     )
 
@@ -272,6 +292,31 @@ def _find_workload(item: Mapping[str, Any]) -> Any:
         if key.endswith(("Batch", "Job")):
             return value
     return {}
+
+
+def _list_arguments(workload: Mapping[str, Any]) -> tuple[str, ...]:
+    return tuple(map(str, workload.get("args", [])))
+
+
+# Unless they name a day, a job's arguments are the same in each of its runs.
+@lru_cache(_CACHED_ARGUMENT_LISTS)
+def _parse_arguments(arguments: tuple[str, ...], project: str) -> _Arguments:
+    options = parse_options(arguments)
+    inputs, outputs = find_tables(options, project)
+    day_of_hour, hour = find_hour_parameter(options)
+    return _Arguments(
+        values={
+            name: mask_and_cut(value, _MAX_ARGUMENT_LENGTH)
+            for name, value in options[:_MAX_ARGUMENTS]
+            if name
+        },
+        inputs=tuple(inputs),
+        outputs=tuple(outputs),
+        partition=_find_day(options, day_of_hour),
+        hour=hour,
+        span=find_date_range(option.value for option in options if "/" not in option.value),
+        writing=find_write_mode(arguments, options),
+    )
 
 
 def _find_main_file(workload: Mapping[str, Any]) -> Any:
@@ -301,6 +346,8 @@ def _choose_job_name(labels: Mapping[str, str], run_id: str, program: str) -> st
 
 
 def _choose_pipeline_name(labels: Mapping[str, str]) -> str | None:
+    if not labels:
+        return None
     name = slugify(labels.get("airflow-dag-id") or labels.get("pipeline", ""))
     return name or strip_run_suffix(labels.get("goog-dataproc-workflow-template-id", "")) or None
 
@@ -311,10 +358,6 @@ def _find_day(options: Sequence[Option], day_of_hour: date | None) -> date | Non
     return find_date_parameter(dict(options)) or day_of_hour or find_single_date(positional_values)
 
 
-def _find_workload_write_mode(
-    workload: Mapping[str, Any], arguments: Sequence[str], options: Sequence[Option]
-) -> WriteMode | None:
+def _only_appends_with_sql(workload: Mapping[str, Any]) -> bool:
     queries = workload.get("queryList", {}).get("queries", [])
-    if is_append_only(";\n".join(queries)):
-        return "append"
-    return find_write_mode(arguments, options)
+    return bool(queries) and is_append_only(";\n".join(queries))

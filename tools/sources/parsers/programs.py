@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from tools.names import split_words
 
@@ -21,8 +22,11 @@ _GENERIC_NAMES = frozenset(
 # gcloud uploads a local file to a new folder under this one for each job.
 _UPLOAD_FOLDER = "/google-cloud-dataproc-metainfo/"
 _CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
+# Many runs have the same program.
+_CACHED_NAMES = 1024
 
 
+@lru_cache(_CACHED_NAMES)
 def identify_file(uri: str) -> str:
     """Return a file's path without versions: `gs://code/v2/orders.py` gives `code/orders`."""
     *folders, file_name = uri.rpartition("://")[2].split("/")
@@ -50,6 +54,7 @@ def name_program(program: str) -> str:
     return next((part for part in reversed(parts) if part not in _GENERIC_NAMES), parts[-1])
 
 
+@lru_cache(_CACHED_NAMES)
 def _drop_versions(name: str) -> str:
     words = split_words(_VERSION.sub("", name.lower()))
     return "_".join(word for word in words if word not in _RELEASE_WORDS)

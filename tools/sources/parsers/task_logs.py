@@ -12,6 +12,9 @@ from tools.sources.logs.keywords import ERROR_WORDS, SUCCESS_WORDS
 from tools.sources.parsers.airflow import NOT_MAPPED, format_job_name, format_task_title
 from tools.sources.parsers.times import UnrecognisedInputError, find_log_time, parse_timestamp
 
+MAX_UNSAMPLED_LOGS = 200
+"""Among more logs than this, only a sample of those that end well is listed."""
+
 _OPENING_CHARS = 6000
 _LAST_LINES = 12
 # A file system that forbids colons drops them, or puts another character in their place.
@@ -117,7 +120,7 @@ def parse_logical_date(text: str) -> datetime | None:
 def describe_ending(log: Log, tail: str, *, is_whole_log: bool) -> Log:
     """Return the log with what its last part shows. This is far cheaper than analyzing it."""
     last_lines = tail.rsplit("\n", _LAST_LINES)[-_LAST_LINES:]
-    ending = _find_task_ending(tail) if log.parent_run else None
+    ending = find_task_ending(tail) if log.parent_run else None
     if ending is None and is_whole_log and not _has_trouble(tail):
         has_success = SUCCESS_WORDS.occur_in(" ".join(last_lines).lower())
         ending = "clean" if has_success else None
@@ -129,7 +132,7 @@ def describe_ending(log: Log, tail: str, *, is_whole_log: bool) -> Log:
     return log.model_copy(update={"ending": ending, "ended": ended})
 
 
-def _find_task_ending(tail: str) -> LogEnding | None:
+def find_task_ending(tail: str) -> LogEnding | None:
     """Return the task's last statement of its state, unless something casts doubt on a success."""
     statement = max(_STATEMENTS, key=tail.rfind)
     position = tail.rfind(statement)
