@@ -98,8 +98,8 @@ class ToolClient:
         """The tools of the team's own servers."""
         self.recalled_facts: list[Fact] = []
         """Facts from earlier in the incident. They can be cited, and are not fetched again."""
-        self.runs_fixed_by_script: Sequence[Run] = ()
-        """The failed runs that the ledger knows to be fixed. Their logs may not show that."""
+        self.list_runs_fixed_by_script: Callable[[Sequence[Run]], list[Run]] = lambda _: []
+        """Returns those failed runs that the ledger knows to be fixed. Logs may not show that."""
         self.timed_out = False
         self.may_read: Callable[[str], bool] = lambda _: True
         """Called before each tool call, with each name under which settings can restrict it."""

@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Text, delete, exists, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, exists, insert, select, update
 
 from copilot.config.environment import EnvironmentRef
 from copilot.domain.errors import CopilotError, RefusedError
@@ -295,15 +295,20 @@ class Ledger:
             records = rows.select_intact_proposals(connection, proposals.c.run_id == run.id)
         return [record for record in records if record.is_for_run(run, environment_ref)]
 
-    def list_runs_fixed_by_script(self, environment_ref: EnvironmentRef) -> list[Run]:
-        """Return the runs in this environment for which a team's script has been verified."""
-        # This searches the text, because SQLite's JSON functions fail on one damaged row.
-        mentions_script = proposals.c.proposal.cast(Text).contains('"script.')
-        condition = (proposals.c.state == "verified") & mentions_script
+    def list_runs_fixed_by_script(
+        self, runs: Sequence[Run], environment_ref: EnvironmentRef
+    ) -> list[Run]:
+        """Return those of the runs for which a team's script was verified in this environment."""
+        is_for_runs = proposals.c.run_id.in_({run.id for run in runs})
+        condition = is_for_runs & (proposals.c.state == "verified")
         with self._database.transaction() as connection:
             records = rows.select_intact_proposals(connection, condition)
         scripts = [record for record in records if record.proposal.action.startswith("script.")]
-        return [record.run for record in scripts if record.is_for_run(record.run, environment_ref)]
+        return [
+            run
+            for run in runs
+            if any(record.is_for_run(run, environment_ref) for record in scripts)
+        ]
 
     def list_attempts_for_run(
         self, run: Run, environment_ref: EnvironmentRef | None

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
@@ -60,7 +60,8 @@ class Workspace:
     state_folder: Path = Path()
     is_untrusted: bool = False
     dead_runs: frozenset[str] = frozenset()
-    runs_fixed_by_script: Sequence[Run] = ()
+    list_runs_fixed_by_script: Callable[[Sequence[Run]], list[Run]] | None = None
+    """Asks the ledger about some failed runs. Exported files have none."""
     has_model_filters: bool = False
     """Whether the settings name a model filter, even if they are not trusted."""
     read_round: ReadRound | None = None
@@ -98,7 +99,9 @@ class Workspace:
             state_folder=ledger.folder,
             is_untrusted=checked.needs_trust and not checked.is_trusted,
             dead_runs=ledger.list_dead_runs(),
-            runs_fixed_by_script=ledger.list_runs_fixed_by_script(environment_ref),
+            list_runs_fixed_by_script=partial(
+                ledger.list_runs_fixed_by_script, environment_ref=environment_ref
+            ),
             has_model_filters=checked.has_model_filters,
             boundary=checked.boundary,
             skipped_paths=checked.skipped_paths,
@@ -260,7 +263,8 @@ class Workspace:
         from tools.servers.factory import build_servers
 
         tool_client = ToolClient(emit, deadline, self._list_signature_files())
-        tool_client.runs_fixed_by_script = self.runs_fixed_by_script
+        if self.list_runs_fixed_by_script:
+            tool_client.list_runs_fixed_by_script = self.list_runs_fixed_by_script
         if self.read_round:
             tool_client.shared_results = SharedResults(self.read_round.tool_results)
         servers = build_servers(sources, allow_rows=self.settings.allow_rows)

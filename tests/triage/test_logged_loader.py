@@ -172,6 +172,15 @@ def test_a_verified_script_closes_a_failure_that_only_a_log_shows(build, tmp_pat
     assert ask("status")["problems"][0]["cause"] == "transient_service"
 
 
+def test_only_the_scripts_of_the_failures_at_hand_are_loaded(build, tmp_path, monkeypatch):
+    ask = build(failed=[1])
+    report = ask("diagnose")
+    ask("approve", report["incident"], "--digest", report["proposals"][0]["digest"])
+    (tmp_path / f"logs/fetch/{day(1)}.log").unlink()
+    monkeypatch.setattr("copilot.ledger.rows._parse_proposal_row", pytest.fail)
+    assert ask("status")["checked"]
+
+
 def test_a_follow_up_repeats_the_command_that_approves_a_pending_fix(build, cli, tmp_path):
     report = build(failed=[1])("diagnose")
     reply = cli("ask", report["incident"], "what was the digest again?", cwd=tmp_path).out

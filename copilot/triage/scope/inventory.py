@@ -117,8 +117,8 @@ def _list_fixed_runs(inferred_runs: Sequence[Run], tool_client: ToolClient) -> l
 
     A log may be written again under the same name, so a failure with no time is never matched.
     """
-    fixed = {(run.id, run.ended) for run in tool_client.runs_fixed_by_script if run.ended}
-    return [run for run in inferred_runs if run.broke and (run.id, run.ended) in fixed]
+    failures = [run for run in inferred_runs if run.broke and run.ended]
+    return tool_client.list_runs_fixed_by_script(failures) if failures else []
 
 
 def _note_fixed_run(run: Run) -> Gap:
