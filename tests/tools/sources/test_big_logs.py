@@ -1,5 +1,6 @@
 """Logs large enough to be sampled. Their speed is measured in `benchmarks/logs.py`."""
 
+import gzip
 import json
 import random
 
@@ -8,7 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tools.sources.exports import files
-from tools.sources.logs.sampling import sample_lines
+from tools.sources.exports.source import ExportsSource
+from tools.sources.logs.lines import read_text_lines
+from tools.sources.logs.sampling import RawLine, sample_lines
 
 WORDS = [
     "read",
@@ -61,6 +64,34 @@ def test_a_secret_on_the_line_below_its_name_stays_masked(cli, tmp_path, isolate
     (tmp_path / "job.log").write_text(f"{half}api_key:\n  OnTheNextLine9\n{half}")
     cli("diagnose", "--from", tmp_path)
     assert b"OnTheNextLine9" not in (isolated / "state" / "ledger.sqlite").read_bytes()
+
+
+@pytest.mark.parametrize("line_count", [10, 60_000])
+def test_the_last_lines_of_a_download_that_is_cut_short_are_read(cli, tmp_path, line_count):
+    failure = "ERROR java.io.IOException: No space left on device\nWorkflow failed.\n"
+    text = build_routine_lines(line_count, varied=False) + failure
+    (tmp_path / "job.log.gz").write_bytes(gzip.compress(text.encode())[:-4])
+    report = cli("diagnose", "--from", tmp_path, "--json").json
+    assert report["cause"] == "disk_full"
+    assert "job.log.gz is cut short." in report["gaps"]
+
+
+def test_a_rare_cause_is_kept_among_tracebacks_that_all_differ(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_BLOCK", 1 << 17)
+    chance = random.Random(0)
+    errors = [f"KeyError: {''.join(chance.choices('ghijklmn', k=12))}" for _ in range(6000)]
+    errors[2250] = "OSError: [Errno 28] No space left on device"
+    trace = 'Traceback (most recent call last):\n  File "job.py", line 1, in main\n'
+    path = tmp_path / "job.log"
+    path.write_text("".join(f"{trace}{error}\n" for error in errors))
+    lines = ExportsSource([files.ExportFile(path, path.name)]).read_log(path.name)
+    assert {errors[0], errors[2250], errors[-1]} <= {line.line for line in lines}
+
+
+def test_very_long_lines_are_read_a_few_at_a_time():
+    raw_lines = (RawLine(number, "x " * 25_000) for number in range(200))
+    next(read_text_lines("job.log", raw_lines))
+    assert next(raw_lines).number < 100
 
 
 def test_progress_is_reported(cli, tmp_path, monkeypatch):

@@ -63,18 +63,21 @@ class TextLog:
             splitter = create(head)
             if splitter is None:
                 continue
-            splitter.scan(self._read_intact_blocks(), is_newest_first=self._is_newest_first)
+            # A read error is reported when the lines are read.
+            blocks = self._read_intact_blocks(report=None)
+            splitter.scan(blocks, is_newest_first=self._is_newest_first)
             # A CI job that is one run stays whole, whatever programs it ran.
             if splitter.runs or create is create_ci_splitter:
                 return splitter
         return None
 
-    def _read_intact_blocks(self) -> Iterator[str]:
+    def _read_intact_blocks(self, report: _ErrorReporter | None) -> Iterator[str]:
+        """Yield the blocks up to any read error, because those are still evidence."""
         try:
             yield from self.file.read_blocks()
-        except READ_ERRORS:
-            # The error is reported when the lines are read.
-            return
+        except READ_ERRORS as error:
+            if report:
+                report(self.file, error)
 
     def _describe_runs(self, whole: Log) -> list[Log]:
         runs = self._splitter.runs if self._splitter else []
@@ -95,7 +98,7 @@ class TextLog:
     def digest(self, log: str, report: _ErrorReporter) -> list[LogLine]:
         """Return the lines that can explain one run's log, or the whole file's."""
         if self._splitter is None or log not in self._runs:
-            return digest_lines(self._read(sample_lines(self.file.read_blocks()), report))
+            return digest_lines(self._read(sample_lines(self._read_intact_blocks(report)), report))
         with self._lock:
             if not self._digests:
                 self._digests = self._digest_all_runs(self._splitter, report)
@@ -106,7 +109,7 @@ class TextLog:
     ) -> dict[LoggedRun, LogDigest]:
         """Read the file once for all its runs."""
         digests = {run: LogDigest() for run in self._runs.values()}
-        sample = sample_lines(self.file.read_blocks(), splitter.list_cuts(digests))
+        sample = sample_lines(self._read_intact_blocks(report), splitter.list_cuts(digests))
         for line in self._read(sample, report):
             digest = digests.get(splitter.find_run(line))
             if digest:
@@ -117,19 +120,19 @@ class TextLog:
         self, log: str, text: str, report: _ErrorReporter
     ) -> Iterator[DigestLine]:
         """Yield the lines of one run's log, or of the whole file, that may contain the text."""
-        lines = self._read(sample_lines_containing(self.file.read_blocks(), text), report)
+        lines = self._read(sample_lines_containing(self._read_intact_blocks(report), text), report)
         if self._splitter is None or log not in self._runs:
             return lines
         return (line for line in lines if self._splitter.find_run(line) is self._runs[log])
 
     def _read(self, raw_lines: Iterable[RawLine], report: _ErrorReporter) -> Iterator[DigestLine]:
-        """Yield the lines up to any read error, because those are still evidence."""
+        """Yield the masked lines. A line that is too large for memory is reported."""
         if self._splitter:
             raw_lines = self._splitter.prepare(raw_lines)
         lines = read_text_lines(self.file.label, raw_lines)
         try:
             yield from reverse_entries(lines) if self._is_newest_first else lines
-        except READ_ERRORS as error:
+        except MemoryError as error:
             report(self.file, error)
 
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import chain, pairwise
 from operator import attrgetter, itemgetter
-from typing import get_args
+from typing import Any, get_args
 
-from policies.masking.masker import mask
+import re2
+
+from policies.masking.masker import mask, mask_and_cut
 from tools.records import LogLine
 from tools.sources.logs.keywords import (
     ERROR_WORDS,
@@ -192,10 +194,10 @@ class LogDigest:
 
     def _add_fatal_excerpts(self, line: DigestLine) -> None:
         """Add the fatal parts of a long line that shortening it would lose."""
-        first_error = ERROR_WORDS.pattern.search(line.text.lower())
+        first_error = _search_long_text(ERROR_WORDS.pattern, line.text.lower())
         offset = (first_error.start() if first_error else 0) + MAX_LINE_LENGTH // 2
         for _ in range(_MAX_FATAL_EXCERPTS):
-            match = FAILURE_PATTERN.search(line.text, offset)
+            match = _search_long_text(FAILURE_PATTERN, line.text, offset)
             if match is None:
                 return
             # Mask a wide part first, because half of a secret would no longer be recognised.
@@ -235,6 +237,8 @@ def _shorten(text: str, focus: re.Pattern[str]) -> str:
     if len(text) <= MAX_LINE_LENGTH:
         return text
     # Mask before the last cut, because half of a secret would no longer be recognised.
+    if _search_long_text(focus, text.lower()) is None:
+        return mask_and_cut(text, MAX_LINE_LENGTH)
     masked = mask(_cut_around(text, focus, _MAX_HELD_LENGTH))
     return _cut_around(masked, focus, MAX_LINE_LENGTH)
 
@@ -243,8 +247,13 @@ def _cut_around(text: str, focus: re.Pattern[str], length: int) -> str:
     """Return at most `length` characters, a quarter of them before the first match of `focus`."""
     if len(text) <= length:
         return text
-    match = focus.search(text.lower())
+    match = _search_long_text(focus, text.lower())
     if match is None:
         return text[:length]
     start = max(0, match.start() - length // 4)
     return text[start : start + length]
+
+
+def _search_long_text(pattern: re.Pattern[str], text: str, offset: int = 0) -> Any:
+    """Return the first match. On a long line, RE2 is dozens of times faster than `re`."""
+    return re2.compile(pattern.pattern).search(text, offset)

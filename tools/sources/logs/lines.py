@@ -16,6 +16,7 @@ from tools.sources.parsers.cloud_logging import LogEntry
 from tools.sources.parsers.text import split_plain_lines
 
 _BATCH_SIZE = 2000
+_MAX_BATCH_CHARS = 10**6
 _MAX_ENTRIES_BETWEEN = 200
 """How many entries of other logs can stand between two entries of one log."""
 
@@ -26,7 +27,9 @@ _PlainLine = tuple[RawLine, str]
 
 def mask_across_entries(records: Iterable[T]) -> Iterator[T]:
     """Mask the secrets whose name and value are in different entries of one log."""
-    return _mask_in_batches(records, _mask_entries, overlap=_MAX_ENTRIES_BETWEEN)
+    return _mask_in_batches(
+        records, _mask_entries, overlap=_MAX_ENTRIES_BETWEEN, measure=_measure_record
+    )
 
 
 def read_entry_lines(entry: LogEntry, sequence: int = 0) -> Iterator[DigestLine]:
@@ -63,7 +66,9 @@ def read_text_lines(
     """Yield a text log's lines, with the secrets that span lines masked."""
     last_lines: dict[str, str] = defaultdict(str)
     trackers: dict[str, FrameTracker] = defaultdict(FrameTracker)
-    masked = _mask_in_batches(_to_plain_lines(raw_lines), _mask_text, overlap=MASK_CONTEXT_LINES)
+    masked = _mask_in_batches(
+        _to_plain_lines(raw_lines), _mask_text, overlap=MASK_CONTEXT_LINES, measure=_measure_line
+    )
     for position, (raw, line) in enumerate(masked, 1):
         if raw.is_hidden:
             continue
@@ -88,21 +93,23 @@ def _to_plain_lines(raw_lines: Iterable[RawLine]) -> Iterator[_PlainLine]:
 
 
 def _mask_in_batches(
-    items: Iterable[T], mask_batch: Callable[[list[T]], list[T]], overlap: int
+    items: Iterable[T],
+    mask_batch: Callable[[list[T]], list[T]],
+    *,
+    overlap: int,
+    measure: Callable[[T], int],
 ) -> Iterator[T]:
     """Mask a stream in constant memory. Each item is masked with `overlap` items on each side."""
     remaining = iter(items)
     batch: list[T] = []
     already_yielded = 0
     while True:
-        full_size = len(batch) + _BATCH_SIZE
         try:
-            batch.extend(islice(remaining, _BATCH_SIZE))
+            is_last = _fill_batch(batch, remaining, step=2 * overlap, measure=measure)
         except Exception:
             # The part of a file before a read error is still evidence.
             yield from mask_batch(batch)[already_yielded:]
             raise
-        is_last = len(batch) < full_size
         batch = mask_batch(batch)
         if is_last:
             yield from batch[already_yielded:]
@@ -111,6 +118,30 @@ def _mask_in_batches(
         # Keep the items that are not yielded yet, and as many before them for context.
         batch = batch[-2 * overlap :]
         already_yielded = overlap
+
+
+def _fill_batch(
+    batch: list[T], remaining: Iterator[T], *, step: int, measure: Callable[[T], int]
+) -> bool:
+    """Add items to the batch, fewer if they are long. Return whether they have run out."""
+    added_chars = 0
+    for _ in range(0, _BATCH_SIZE, step):
+        start = len(batch)
+        batch.extend(islice(remaining, step))
+        if len(batch) < start + step:
+            return True
+        added_chars += sum(map(measure, batch[start:]))
+        if added_chars >= _MAX_BATCH_CHARS:
+            break
+    return False
+
+
+def _measure_line(line: _PlainLine) -> int:
+    return len(line[1])
+
+
+def _measure_record(record: object) -> int:
+    return len(record.message) if isinstance(record, LogEntry) else 0
 
 
 def _mask_text(batch: list[_PlainLine]) -> list[_PlainLine]:

@@ -23,6 +23,7 @@ from tools.sources.logs.keywords import (
     STATUS_CODE_PATTERN,
     is_stack_frame,
 )
+from tools.sources.logs.thinning import MAX_DISTINCT_LINES, thin_out
 
 HEX_DIGITS = b"0123456789abcdefABCDEF"
 _WHOLE_BLOCKS_AT_END = 2
@@ -308,7 +309,11 @@ def _find_fatal_lines(lines: _Block) -> list[int]:
             text = " ".join(lines[below] for below in traceback[-2:])
         texts.append(text)
     shapes = _list_shapes(_Block("\n".join(texts))) if texts else []
-    return [positions[index] for index in _find_last_of_each_shape(shapes, dict.fromkeys(shapes))]
+    indexes = _find_last_of_each_shape(shapes, dict.fromkeys(shapes))
+    if len(indexes) > MAX_DISTINCT_LINES:
+        # A digest would drop the others.
+        indexes = thin_out(sorted(indexes), get_shape=shapes.__getitem__)
+    return [positions[index] for index in indexes]
 
 
 def _may_be_part_of_key(line: str) -> bool:
