@@ -185,7 +185,8 @@ class Run(Fact):
         default=None, description="What it does with rows that are already there."
     )
     write_modes: dict[str, WriteMode] = Field(
-        default={}, description="How a task writes each of its outputs, where that is known."
+        default_factory=dict,
+        description="How a task writes each of its outputs, where that is known.",
     )
     may_write_more: bool = Field(
         default=False, description="It may write other tables than its outputs."
@@ -193,14 +194,15 @@ class Run(Fact):
     rebuilds_table: bool = Field(
         default=False, description="It replaces its whole table, and not only one day of it."
     )
-    arguments: dict[str, str] = {}
+    arguments: dict[str, str] = Field(default_factory=dict)
     code: str = ""
-    settings: dict[str, str] = {}
+    settings: dict[str, str] = Field(default_factory=dict)
     details: dict[str, str] = Field(
-        default={}, description="The rest of its record, such as its states or load statistics."
+        default_factory=dict,
+        description="The rest of its record, such as its states or load statistics.",
     )
     spec: dict[str, Any] = Field(
-        default={}, description="The service's own description, for an exact rerun."
+        default_factory=dict, description="The service's own description, for an exact rerun."
     )
 
     @model_validator(mode="before")

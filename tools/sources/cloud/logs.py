@@ -25,7 +25,8 @@ from tools.sources.cloud.errors import ApiDisabledError, PermissionDeniedError
 from tools.sources.cloud.log_entries import LogSearchResult, RawEntry
 from tools.sources.cloud.rate_limiter import RateLimiter
 from tools.sources.cloud.services import LOG_VIEWS, LOGGING, GoogleService
-from tools.sources.logs.digest import SEVERE_PATTERN, find_matching_lines
+from tools.sources.logs.digest import find_matching_lines
+from tools.sources.logs.keywords import SEVERE_PATTERN
 
 _MAX_CALLS_PER_DIAGNOSIS = 10
 _PAGE_SIZE = 1000

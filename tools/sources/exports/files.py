@@ -18,7 +18,7 @@ from tools.sources.exports import compression, container_logs, margins
 from tools.sources.exports.file_kinds import has_harmless_name, is_hidden
 from tools.sources.exports.spool import SpooledBytes
 from tools.sources.logs.keywords import FAILURE_PATTERN
-from tools.sources.logs.sampling import compile_with_re2
+from tools.sources.logs.line_search import compile_with_re2
 
 MAX_FILES = 100_000
 MAX_FILE_BYTES = 20 * 10**9

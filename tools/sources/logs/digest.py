@@ -20,7 +20,6 @@ from tools.sources.logs.keywords import (
     classify_line,
     is_stack_frame,
 )
-from tools.sources.logs.keywords import SEVERE_PATTERN as SEVERE_PATTERN
 from tools.sources.logs.thinning import MAX_DISTINCT_LINES, thin_out
 from tools.sources.parsers.times import find_log_time
 

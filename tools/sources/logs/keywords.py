@@ -64,10 +64,10 @@ WARNING_WORDS = Keywords(
 )
 SUCCESS_WORDS = Keywords(anywhere=("succe", "finish", "complete", "commit", "done", "wrote"))
 
-# `sampling` gives this pattern to RE2, so it must stay within RE2's syntax.
+# RE2 or Hyperscan also reads each of the next four patterns, so they can have no look-around.
 NOTABLE_PATTERN = re.compile(f"{ERROR_WORDS.pattern.pattern}|{WARNING_WORDS.pattern.pattern}")
 
-# A line that may end a run or give the reason. `sampling` gives this pattern to RE2 too.
+# A line that may end a run or give the reason.
 # Each choice starts with a plain letter, which makes `re` several times faster.
 _NON_ZERO_EXIT = r" (?:code|status):? -?[1-9]"
 FATAL_PATTERN = re.compile(
@@ -76,7 +76,6 @@ FATAL_PATTERN = re.compile(
     r"|Task failed with|Marking task as FAILED|exited with (?:code|status) -?[1-9]"
     rf"|Exit{_NON_ZERO_EXIT}|exit{_NON_ZERO_EXIT}|return{_NON_ZERO_EXIT}"
 )
-# `sampling` gives this pattern to RE2 too.
 SEVERE_PATTERN = re.compile(r"\w(?:Error|Exception)\b|FATAL|[Kk]illed|##\[error\]")
 FAILURE_PATTERN = re.compile(rf"{FATAL_PATTERN.pattern}|(?:Error|Exception): ")
 """What is kept from the middle of a very long line."""

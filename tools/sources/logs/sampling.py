@@ -1,18 +1,17 @@
 """Picks the lines of a huge log that are worth reading.
 
 The log comes in blocks of whole lines. For speed, each block is examined with built-in string
-operations and RE2, and Python code runs only for the few lines that are picked. A "position" is a
-line's index in its block. A "shape" is a line without its decimal and hexadecimal digits.
+operations and Hyperscan, and Python code runs only for the few lines that are picked. A "position"
+is a line's index in its block. A "shape" is a line without its decimal and hexadecimal digits.
 """
 
 import io
 import re
 from bisect import bisect_right
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import compress, count, islice, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from policies.masking.lines import MASK_CONTEXT_LINES, may_span_lines
 from tools.sources.logs.digest import MAX_LINE_LENGTH
@@ -23,6 +22,7 @@ from tools.sources.logs.keywords import (
     STATUS_CODE_PATTERN,
     is_stack_frame,
 )
+from tools.sources.logs.line_search import find_lines
 from tools.sources.logs.thinning import MAX_DISTINCT_LINES, thin_out
 
 HEX_DIGITS = b"0123456789abcdefABCDEF"
@@ -45,6 +45,7 @@ _ANY_LEVEL_PATTERN = f"{_ALARM_PATTERNS[0]}|{_ERROR_OR_FATAL_PATTERN}"
 _TRACEBACK_START = "Traceback (most"
 # A frame of a Python traceback or its line of code, after any prefix.
 _TRACEBACK_BODY = re.compile(r'^\s|  File "|    \S')
+_LINE = re.compile(r"^.*", re.MULTILINE)
 
 _Picks = dict[int, int]
 """The position of each picked line, and how many lines it stands for."""
@@ -61,6 +62,13 @@ class RawLine(NamedTuple):
     """Whether it is there only for masking, since it may show that a line near it is a secret."""
     stream: str = ""
     """The container that wrote it, if the file mixes the lines of several."""
+
+
+class _Ties(NamedTuple):
+    """Whether masking needs the lines on both sides of a block's first edge, and of its last."""
+
+    above: bool
+    below: bool
 
 
 class _Block:
@@ -99,19 +107,30 @@ def sample_lines(blocks: Iterable[str], cuts: Sequence[int] = ()) -> Iterator[Ra
     """
     pending: deque[str] = deque()
     first_number = 1
+    is_tied_above = False
     for block in blocks:
         pending.append(block)
         if len(pending) <= _WHOLE_BLOCKS_AT_END:
             continue
         oldest = pending.popleft()
         lines = _Block(oldest)
+        is_tied_below = _may_secret_cross(lines, pending[0])
         if first_number == 1:
             yield from number_lines(oldest.split("\n"))
         else:
             picks = _pick_from_each_run(lines, _find_cuts(cuts, first_number, len(lines)))
-            yield from _add_context(lines, first_number, picks)
+            ties = _Ties(above=is_tied_above, below=is_tied_below)
+            yield from _add_context(lines, first_number, picks, ties)
         first_number += len(lines)
+        is_tied_above = is_tied_below
     yield from number_lines("\n".join(pending).split("\n"), first_number)
+
+
+def _may_secret_cross(lines: _Block, next_block: str) -> bool:
+    """Return whether the lines where two blocks meet may show that one of them is a secret."""
+    tail = lines.join(-MASK_CONTEXT_LINES, len(lines))
+    head = islice(_LINE.finditer(next_block), MASK_CONTEXT_LINES)
+    return may_span_lines("\n".join([tail, *(line[0] for line in head)]))
 
 
 def _find_cuts(cuts: Sequence[int], first_number: int, line_count: int) -> list[int]:
@@ -142,7 +161,8 @@ def sample_lines_containing(blocks: Iterable[str], text: str) -> Iterator[RawLin
         if _contains_all(lowered, words):
             lowered_lines = enumerate(lowered.split("\n"))
             picks = {position: 1 for position, line in lowered_lines if _contains_all(line, words)}
-            yield from _add_context(_Block(block), first_number, picks)
+            ties = _Ties(above=True, below=True)
+            yield from _add_context(_Block(block), first_number, picks, ties)
         else:
             yield from _list_edge_lines(block, first_number)
         first_number += block.count("\n") + 1
@@ -164,7 +184,7 @@ def _list_edge_lines(block: str, first_number: int) -> list[RawLine]:
     ]
 
 
-def _add_context(lines: _Block, first_number: int, picks: _Picks) -> Iterator[RawLine]:
+def _add_context(lines: _Block, first_number: int, picks: _Picks, ties: _Ties) -> Iterator[RawLine]:
     """Yield the picked lines, the lines next to them, and the hidden lines that masking needs."""
     shown = dict(picks)
     if len(picks) < len(lines):
@@ -174,7 +194,7 @@ def _add_context(lines: _Block, first_number: int, picks: _Picks) -> Iterator[Ra
             shown.setdefault(min(position + 1, len(lines) - 1), 0)
             if _TRACEBACK_START in lines[position]:
                 shown |= {below: picks.get(below, 0) for below in _find_traceback(lines, position)}
-    for position in sorted(shown.keys() | _find_masking_context(lines, shown)):
+    for position in sorted(shown.keys() | _find_masking_context(lines, shown, ties)):
         # Hot loop: keyword arguments make a named tuple much slower to create.
         if position in shown:
             yield RawLine(first_number + position, lines[position], shown[position])
@@ -199,14 +219,17 @@ def _find_line_above(lines: _Block, position: int) -> int:
     return position
 
 
-def _find_masking_context(lines: _Block, shown: Iterable[int]) -> set[int]:
+def _find_masking_context(lines: _Block, shown: Iterable[int], ties: _Ties) -> set[int]:
     """Return the positions of the lines that masking needs to see."""
     positions = range(len(lines))
-    # The blocks on each side may need these.
-    needed = {*positions[:MASK_CONTEXT_LINES], *positions[-MASK_CONTEXT_LINES:]}
+    needed: set[int] = set()
+    if ties.above:
+        needed.update(positions[:MASK_CONTEXT_LINES])
+    if ties.below:
+        needed.update(positions[-MASK_CONTEXT_LINES:])
     for window in merge_windows(shown, len(lines)):
-        is_at_edge = window.start == 0 or window.stop == len(lines)
-        if is_at_edge or may_span_lines(lines.join(window.start, window.stop)):
+        is_tied = (ties.above and window.start == 0) or (ties.below and window.stop == len(lines))
+        if is_tied or may_span_lines(lines.join(window.start, window.stop)):
             needed.update(window)
     return needed
 
@@ -283,7 +306,7 @@ def _find_alarming_lines(lines: _Block) -> list[int]:
     data = lines.data
     positions = _find_first_lines(_ANY_ALARM_PATTERN, data)
     is_full = len(positions) == _MAX_MATCHES_PER_PATTERN
-    if is_full and compile_with_re2(_ANY_LEVEL_PATTERN)(data, 0):
+    if is_full and find_lines(_ANY_LEVEL_PATTERN, data, limit=1):
         for pattern in _ALARM_PATTERNS:
             positions += _find_first_lines(pattern, data)
         # One search is usually enough for both kinds.
@@ -295,12 +318,12 @@ def _find_alarming_lines(lines: _Block) -> list[int]:
 
 
 def _find_first_lines(pattern: str, data: bytes) -> list[int]:
-    return list(islice(_search_lines(pattern, data), _MAX_MATCHES_PER_PATTERN))
+    return find_lines(pattern, data, limit=_MAX_MATCHES_PER_PATTERN)
 
 
 def _find_fatal_lines(lines: _Block) -> list[int]:
     """Return the last fatal line of each shape. A traceback has the shape of its exception."""
-    positions = list(_search_lines(FATAL_PATTERN.pattern, lines.data))
+    positions = find_lines(FATAL_PATTERN.pattern, lines.data)
     texts = []
     for position in positions:
         text = lines[position]
@@ -319,30 +342,3 @@ def _find_fatal_lines(lines: _Block) -> list[int]:
 def _may_be_part_of_key(line: str) -> bool:
     """Return whether the line may be from a private key, which only the key's first line shows."""
     return " " not in line and len(line) >= _MIN_KEY_LINE_LENGTH
-
-
-def _search_lines(pattern: str, data: bytes) -> Iterator[int]:
-    """Yield the position of each line that matches the pattern."""
-    search = compile_with_re2(pattern)
-    offset = 0
-    position = 0
-    while True:
-        match = search(data, offset)
-        if match is None:
-            return
-        position += data.count(b"\n", offset, match.start())
-        yield position
-        line_end = data.find(b"\n", match.end())
-        if line_end < 0:
-            return
-        offset = line_end + 1
-        position += 1
-
-
-@cache
-def compile_with_re2(pattern: str) -> Callable[[bytes, int], Any]:
-    """Return the pattern's search function. RE2 is far faster than `re` for a list of words."""
-    import re2
-
-    search: Callable[[bytes, int], Any] = re2.compile(pattern.encode()).search
-    return search

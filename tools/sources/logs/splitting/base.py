@@ -13,7 +13,8 @@ from operator import itemgetter
 from typing import Literal, NamedTuple
 
 from tools.sources.logs.digest import DigestLine
-from tools.sources.logs.sampling import RawLine, compile_with_re2
+from tools.sources.logs.line_search import compile_with_re2
+from tools.sources.logs.sampling import RawLine
 from tools.sources.parsers.text import split_plain_lines
 
 Ending = Literal["succeeded", "failed", "unknown"]
