@@ -25,7 +25,7 @@ from tools.records.exposures import Exposure
 from tools.records.measures import DeclaredKey
 from tools.records.scheduling import AnySchedulingFact, Outage
 from tools.sources.base import SearchedLocation, SourceNote
-from tools.sources.exports import file_kinds
+from tools.sources.exports import file_kinds, pastes
 from tools.sources.exports.entry_store import EntryStore
 from tools.sources.exports.fences import PastedText, split_fenced_exports
 from tools.sources.exports.files import (
@@ -93,7 +93,7 @@ class ExportIndex:
         if event_logs.is_status_file(file.label):
             return
         try:
-            head = file.read_head(errors)
+            file, head = pastes.restore_characters(file, file.read_head(errors))
             if event_logs.is_event_log(head):
                 self._event_log_files.append(file)
                 return
@@ -198,6 +198,7 @@ class ExportIndex:
         return has_records
 
     def _add_text_log(self, file: ExportFile, head: str) -> None:
+        file, head = pastes.restore_lines(file, head)
         whole = describe_log_edges(describe_text_log(file.label, head), file, head)
         text_log = TextLog(file, head, whole)
         self.text_logs[file.label] = text_log

@@ -54,7 +54,7 @@ def split_plain_lines(raw: str) -> list[str]:
     if raw.startswith('{"'):
         raw = _format_if_log_object(raw)
     if "b'" in raw or 'b"' in raw:
-        raw = _unwrap_bytes(raw)
+        raw = "\n".join(map(_unwrap_bytes, raw.split("\r")))
     if _TRACEBACK_LIST_START in raw:
         raw = _unwrap_traceback_list(raw)
     if "\\n" in raw and _ESCAPED_FRAME.search(raw):
