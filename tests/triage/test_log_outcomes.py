@@ -173,3 +173,63 @@ def test_a_log_in_another_zone_is_matched_to_its_run(diagnose, clock):
     report = diagnose({"tasks.json": json.dumps({"task_instances": [task]}), "load.log": log})
     assert report["run"] == "tides/scheduled__2026-05-01/load"
     assert report["cause"] == "dependency_error"
+
+
+CLAIM = line("INFO", "Completed successfully")
+RETURN = line("INFO", "Done. Returned value was: None")
+LOST = line("ERROR", "could not write table tides")
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        line("ERROR", "totals differ, refusing to publish") + GOOD,
+        LOST + CLAIM,
+        LOST + line("INFO", "closing the connection") + GOOD,
+        LOST + GOOD + RETURN,
+        LOST + line("INFO", "wrote 12 rows to berths") + GOOD,
+        line("ERROR", "upload of tides.csv failed") + line("INFO", "tidying up") * 5 + GOOD,
+    ],
+)
+def test_a_claim_of_success_does_not_cancel_an_error(diagnose, log):
+    report = diagnose({"job.log": log})
+    assert report["status"] == "inconclusive"
+    assert "but also an error" in report["summary"]
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        LOST + line("INFO", "wrote 12 rows to tides") + GOOD,
+        LOST + line("INFO", "wrote 12 rows") + GOOD,
+        LOST + line("INFO", "retrying in 5 s") + GOOD,
+        line("ERROR", "could not load the plugin") + line("INFO", "wrote 2 rows to tides") + GOOD,
+        line("ERROR", "failed to export metrics") + GOOD + RETURN,
+        line("ERROR", "Asked to remove non-existent executor 7") + GOOD,
+        line("ERROR", "no reply from the heartbeat endpoint") + CLAIM,
+    ],
+)
+def test_an_error_that_was_made_good_or_is_routine_leaves_a_claim_standing(diagnose, log):
+    assert diagnose({"job.log": log})["status"] == "healthy"
+
+
+@pytest.mark.parametrize("count", [2, 30])
+@pytest.mark.parametrize(
+    ("last_words", "is_healthy"),
+    [
+        (["ERROR - totals differ"], False),
+        (["INFO - Unable to reach the tide gauge"], False),
+        (["ERROR - no reply", "INFO - wrote 12 rows"], True),
+        (["INFO - Done. PASS=3 WARN=0 ERROR=0 SKIP=0 TOTAL=3"], True),
+    ],
+)
+def test_a_swallowed_error_is_found_among_any_number_of_logs(
+    diagnose, count, last_words, is_healthy
+):
+    [(name, text)] = task_log("load").items()
+    first, last = text.splitlines(keepends=True)
+    prefix = first.partition(" ")[0]
+    messages = [*last_words, "INFO - Done. Returned value was: None"]
+    log = first + "".join(f"{prefix} {message}\n" for message in messages) + last
+    files = {name: log} | many_good_tasks(count)
+    assert (diagnose(files)["status"] == "healthy") == is_healthy

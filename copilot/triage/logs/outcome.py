@@ -8,11 +8,15 @@ from typing import Literal
 
 from copilot.triage.logs.ci_verdict import find_ci_pass
 from copilot.triage.logs.multiline import parse_log_level, strip_log_prefix
-from copilot.triage.logs.survived import CARRIES_ON
-from copilot.triage.logs.swallowed import find_error_in_last_words, is_printed_error
+from copilot.triage.logs.swallowed import (
+    find_error_in_last_words,
+    find_lost_output,
+    is_printed_error,
+)
 from copilot.triage.logs.timeline import NOT_FOUND, Timeline
 from policies.patterns import compile_lazily
 from tools.records import LogLine
+from tools.sources.parsers.last_words import CARRIES_ON
 
 Outcome = tuple[Literal["failed", "succeeded"], LogLine]
 """How a run ended, and the line that shows it."""
@@ -245,6 +249,8 @@ class OutcomeJudge:
         """Return the position of an error just before the success, or of one printed after it."""
         errors = {*self.errors, *self.known_problems, *self.shaped_errors}
         swallowed = find_error_in_last_words(self.timeline, success, errors)
+        if swallowed == NOT_FOUND:
+            swallowed = find_lost_output(self.timeline, success, self.errors)
         if swallowed != NOT_FOUND:
             return swallowed
         for position in range(success + 1, len(self.timeline.lines)):

@@ -9,18 +9,11 @@ from collections.abc import Sequence
 from copilot.triage.logs.multiline import find_stack_trace, has_log_prefix, parse_log_level
 from policies.patterns import compile_lazily
 from tools.records import LogLine
+from tools.sources.parsers.last_words import CARRIES_ON, TRIES_AGAIN
 
-# For example "no cache, continuing without it". The advice "fix it before continuing" is not.
-CARRIES_ON = compile_lazily(
-    r"(?<!not )(?<!before )\b(?:continuing|carrying on|proceeding without"
-    r"|falling back|ignor(?:ing|ed)|non-?(?:fatal|critical)"
-    r"|using (?:the )?(?:defaults?|cached|fallback))\b",
-    re.IGNORECASE,
-)
 _COMPLAINT = compile_lazily(
     r"error|exception|fail|could not|cannot|unable|unavailable", re.IGNORECASE
 )
-TRIES_AGAIN = compile_lazily(r"\bretry|\bretrie|\btrying again|\battempt \d", re.IGNORECASE)
 _CHAINED_BY_ACCIDENT = "During handling of the above exception"
 # The last exception of a task whose container or command failed.
 _CHILD_FAILED = compile_lazily(

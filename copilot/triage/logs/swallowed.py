@@ -1,7 +1,7 @@
 """Finds an error that a program reported just before it ended as if nothing were wrong.
 
 A task that catches its exception and returns counts as a success, and so does a script that exits
-with 0. Such an ending shows only that the program stopped.
+with 0 or prints "completed successfully". Such an ending shows only that the program stopped.
 """
 
 import re
@@ -11,13 +11,22 @@ from copilot.triage.logs.error_blocks import is_trace_line
 from copilot.triage.logs.error_shapes import BARE_EXCEPTION
 from copilot.triage.logs.error_text import extract_message
 from copilot.triage.logs.multiline import parse_log_level
-from copilot.triage.logs.survived import CARRIES_ON, TRIES_AGAIN, is_shutdown_noise
+from copilot.triage.logs.survived import is_shutdown_noise
 from copilot.triage.logs.timeline import NOT_FOUND, Timeline
+from policies.patterns import compile_lazily
 from tools.records import LogLine
+from tools.sources.parsers.last_words import (
+    CARRIES_ON,
+    CLAIMS_SUCCESS,
+    LOSES_OUTPUT,
+    NOTIFIES,
+    RETURNED,
+    TRIES_AGAIN,
+    shows_work,
+)
 
 _LAST_MESSAGES = 3
 
-_RETURNED = re.compile(r"Done\. Returned value was|Command exited with return code 0\b")
 _ONLY_ENDED = re.compile(r"Marking task as SUCCESS|\bexit|Function execution took", re.IGNORECASE)
 # For example "Returned value was: {'status': 'error'}".
 _RETURNED_ERROR = re.compile(
@@ -29,37 +38,103 @@ _PRINTED_ERROR = re.compile(
     r"|(?:failed|unable) to |could(?: not|n't) |cannot ",
     re.IGNORECASE,
 )
-_SHOWS_WORK = re.compile(
-    r"succe|\b(?:wrote|written|loaded|uploaded|inserted|processed|saved|committed|recovered)\b"
-    r"|Starting attempt",
+_SERVICE_VERDICT = compile_lazily(r"(?:Job|Batch) \[\S+\] finished|systemd\[")
+# What a job's output does not depend on.
+_ANCILLARY = compile_lazily(
+    r"cach(?:e|ing)|metric|telemetry|heartbeat|health ?check|tracing|sentry|log4j|slf4j|logger"
+    r"|optional|deprecat|plugin|native|\bexecutor \d|listener|\bUI\b",
     re.IGNORECASE,
 )
-_NOTIFIES = re.compile(r"slack|e-?mail|notif|webhook|lineage", re.IGNORECASE)
+_SETS_UP = compile_lazily(r"config|settings|librar|module|class|driver|credential", re.IGNORECASE)
+_NAMED_FAILURE = compile_lazily(r"\b(?:job [\w.-]+|[\w.-]+ job)(?= failed)")
+_DESTINATION = compile_lazily(r"\b(?:to|into|table) (?:table )?[`'\"]?(\w[\w./:-]*\w)")
 
 
 def find_error_in_last_words(timeline: Timeline, success: int, errors: Collection[int]) -> int:
     """Return the position of an error in the last words before a success, or NOT_FOUND."""
     lines = timeline.lines
-    returns = [
-        position for position in range(success + 1) if _RETURNED.search(lines[position].line)
-    ]
+    returns = [position for position in range(success + 1) if RETURNED.search(lines[position].line)]
     end = returns[-1] if returns else success
     if _RETURNED_ERROR.search(lines[end].line):
         return end
-    # The program's own claim of success, or an engine's verdict, outweighs all but an exception.
+    last_messages = _list_last_messages(timeline, end)
+    if _is_verdict(timeline, end):
+        return _find_exception(timeline, last_messages[:1], errors)
     is_claimed = not returns and not _ONLY_ENDED.search(lines[end].line)
-    for position in _list_last_messages(timeline, end):
+    claims = lines[end].line
+    for position in last_messages:
         line = lines[position]
-        if CARRIES_ON.search(line.line) or TRIES_AGAIN.search(line.line):
+        if _goes_on(line):
             break
-        is_error = _is_error(line, is_known=position in errors)
-        if is_claimed:
-            return position if is_error and _is_exception(line) else NOT_FOUND
-        if is_error:
-            return position
-        if _SHOWS_WORK.search(line.line):
+        if _is_error(line, is_known=position in errors):
+            if not is_claimed or _contradicts_claim(line, claims):
+                return position
+        elif shows_work(line.line):
             break
+        elif CLAIMS_SUCCESS.search(line.line):
+            is_claimed = True
+            claims += line.line
     return NOT_FOUND
+
+
+def find_lost_output(timeline: Timeline, success: int, errors: Collection[int]) -> int:
+    """Return the position of a failed write that nothing before the success makes good."""
+    if _is_verdict(timeline, success):
+        return NOT_FOUND
+    for position in sorted(errors, reverse=True):
+        line = timeline.lines[position]
+        if position > success or not LOSES_OUTPUT.search(line.line) or _goes_on(line):
+            continue
+        if not _is_error(line, is_known=True) or _SETS_UP.search(extract_message(line.line)):
+            continue
+        later_lines = timeline.lines[position + 1 : success + 1]
+        is_made_good = any(_makes_good(later, line) for later in later_lines)
+        if not is_made_good and _contradicts_claim(line, timeline.lines[success].line):
+            return position
+    return NOT_FOUND
+
+
+def _is_verdict(timeline: Timeline, success: int) -> bool:
+    """Return whether an engine says that the run succeeded, and not the program itself."""
+    text = timeline.lines[success].line
+    if RETURNED.search(text) or _ONLY_ENDED.search(text):
+        return False
+    if _SERVICE_VERDICT.search(text):
+        return True
+    return timeline.markers.get(success) != "closing" and not CLAIMS_SUCCESS.search(text)
+
+
+def _find_exception(timeline: Timeline, positions: list[int], errors: Collection[int]) -> int:
+    for position in positions:
+        line = timeline.lines[position]
+        is_error = _is_error(line, is_known=position in errors)
+        if is_error and _is_exception(line) and not _goes_on(line):
+            return position
+    return NOT_FOUND
+
+
+def _goes_on(line: LogLine) -> bool:
+    return bool(CARRIES_ON.search(line.line) or TRIES_AGAIN.search(line.line))
+
+
+def _contradicts_claim(error: LogLine, claim: str) -> bool:
+    """Return False for routine noise, and for the failure of a job that then claims success."""
+    if _is_exception(error):
+        return True
+    failed_job = _NAMED_FAILURE.search(error.line)
+    if failed_job and failed_job[0] in claim:
+        return False
+    return not _ANCILLARY.search(extract_message(error.line))
+
+
+def _makes_good(line: LogLine, error: LogLine) -> bool:
+    """Return whether the line shows a retry, or work that is not clearly on something else."""
+    if _goes_on(line):
+        return True
+    if not shows_work(line.line) or _ONLY_ENDED.search(line.line):
+        return False
+    written = _DESTINATION.findall(extract_message(line.line))
+    return not written or any(name in error.line for name in written)
 
 
 def _list_last_messages(timeline: Timeline, end: int) -> list[int]:
@@ -83,7 +158,7 @@ def _is_exception(line: LogLine) -> bool:
 
 
 def _is_error(line: LogLine, *, is_known: bool) -> bool:
-    if is_shutdown_noise(line) or _NOTIFIES.search(line.line):
+    if is_shutdown_noise(line) or NOTIFIES.search(line.line):
         return False
     if parse_log_level(line) in ("WARN", "WARNING", "DEBUG", "TRACE") and not line.frames:
         return False

@@ -247,3 +247,31 @@ def test_only_a_task_that_outlasted_the_application_speaks_for_it(diagnose, tmp_
     task |= {"start_date": str(start), "end_date": str(start + timedelta(seconds=30))}
     (folder / "tasks.json").write_text(json.dumps({"task_instances": [task]}))
     assert diagnose(folder)["status"] == status
+
+
+def end_after_failed_stage():
+    log = EventLog().stage(EVEN, failure="java.lang.RuntimeException: bad row")
+    log.events.pop()
+    return log.end()
+
+
+@pytest.mark.parametrize(
+    ("log", "operator", "question", "is_healthy"),
+    [
+        (EventLog().stage(EVEN, failure=OUT_OF_MEMORY).end(), "Bash", "is clicks ok?", False),
+        (EventLog().stage(EVEN).end(), "Bash", "is clicks ok?", True),
+        (end_after_failed_stage(), "Bash", "", False),
+        (EventLog().stage(EVEN).end(), "ExternalTaskSensor", "", False),
+    ],
+    ids=["failed", "good", "failed stage", "sensor"],
+)
+def test_a_green_task_does_not_hide_its_application(
+    diagnose, tmp_path, log, operator, question, is_healthy
+):
+    folder = log.save(tmp_path / "export").parent
+    task = {"dag_id": "clicks", "task_id": "submit", "dag_run_id": "manual", "state": "success"}
+    task |= {"start_date": str(START), "end_date": str(START + timedelta(seconds=30))}
+    (folder / "tasks.json").write_text(json.dumps([task | {"operator": operator}]))
+    report = diagnose(folder, question)
+    assert (report["status"] == "healthy") == is_healthy
+    assert is_healthy or "sessionize" in report["summary"]

@@ -10,6 +10,7 @@ from tools.records import Log
 from tools.records.runs import LogEnding
 from tools.sources.logs.keywords import ERROR_WORDS, SUCCESS_WORDS
 from tools.sources.parsers.airflow import NOT_MAPPED, format_job_name, format_task_title
+from tools.sources.parsers.last_words import RETURNED, may_hide_error
 from tools.sources.parsers.times import UnrecognisedInputError, find_log_time, parse_timestamp
 
 MAX_UNSAMPLED_LOGS = 200
@@ -123,7 +124,7 @@ def describe_ending(log: Log, tail: str, *, is_whole_log: bool) -> Log:
     ending = find_task_ending(tail) if log.parent_run else None
     if ending is None and is_whole_log and not _has_trouble(tail):
         has_success = SUCCESS_WORDS.occur_in(" ".join(last_lines).lower())
-        ending = "clean" if has_success else None
+        ending = "clean" if has_success and not may_hide_error(tail) else None
     times = filter(None, map(_find_time, reversed(last_lines)))
     ended = next(times, None)
     if ended and log.started and ended < log.started:
@@ -145,7 +146,17 @@ def find_task_ending(tail: str) -> LogEnding | None:
     if _RUNNER_LINE.search(tail.rstrip().rpartition("\n")[2]):
         # Airflow's own work after the task has exited cannot change the task's state.
         later_lines = later_lines.partition("Task exited with return code 0")[0]
-    return None if _has_trouble(later_lines) or _DBT_ERRORS.search(tail) else ending
+    if _has_trouble(later_lines) or _DBT_ERRORS.search(tail):
+        return None
+    if ending == "succeeded" and may_hide_error(_cut_after_own_work(tail, position)):
+        return None
+    return ending
+
+
+def _cut_after_own_work(tail: str, statement_start: int) -> str:
+    """Return the text up to the line in which the task's code returned, or else the statement."""
+    start = max((found.start() for found in RETURNED.finditer(tail)), default=statement_start)
+    return tail[:start] + tail[start:].partition("\n")[0]
 
 
 def _has_trouble(text: str) -> bool:

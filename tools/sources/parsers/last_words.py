@@ -1,0 +1,66 @@
+"""The words that show whether a program got over an error, and a quick check of a log's end."""
+
+import re
+
+from policies.patterns import compile_lazily
+
+# For example "no cache, continuing without it". The advice "fix it before continuing" is not.
+CARRIES_ON = compile_lazily(
+    r"(?<!not )(?<!before )\b(?:continuing|carrying on|proceeding without"
+    r"|falling back|ignor(?:ing|ed)|non-?(?:fatal|critical)"
+    r"|using (?:the )?(?:defaults?|cached|fallback))\b",
+    re.IGNORECASE,
+)
+TRIES_AGAIN = compile_lazily(r"\bretry|\bretrie|\btrying again|\battempt \d", re.IGNORECASE)
+RETURNED = compile_lazily(r"Done\. Returned value was|Command exited with return code 0\b")
+CLAIMS_SUCCESS = compile_lazily(
+    r"(?:finished|completed?|ran|done|ended) successfully|successfully (?:finished|completed)",
+    re.IGNORECASE,
+)
+"""A program says this at its end, whatever it has caught on the way."""
+NOTIFIES = compile_lazily(r"slack|e-?mail|notif|webhook|lineage", re.IGNORECASE)
+LOSES_OUTPUT = compile_lazily(
+    r"(?:(?:failed|unable) to|could(?: not|n't)|cannot|error(?: while)?) "
+    r"(?:load|writ|insert|upload|export|publish|merg|cop|commit|sav)(?:e|y|y?ing|ting)?\b"
+    r"|\b(?:load|write|insert|upload|export|publish|merge|copy|commit) (?:\S+ ){0,4}failed\b",
+    re.IGNORECASE,
+)
+
+_SHOWS_WORK = compile_lazily(
+    r"succe|\b(?:wrote|written|loaded|uploaded|inserted|processed|saved|committed|recovered)\b"
+    r"|Starting attempt",
+    re.IGNORECASE,
+)
+# Not "ERROR=0", "0 failed" or `failed_payments`.
+_TROUBLE = compile_lazily(
+    r"(?<!\b0 )(?<!\bno )\b(?:[a-z]*(?:error|exception)|fail(?:ed|ure)?|fatal|critical|severe"
+    r"|denied|killed|unable to|could(?: not|n't)|cannot)\b(?![=:] ?(?:0|None)\b)",
+    re.IGNORECASE,
+)
+_PLAIN_WARNING = compile_lazily(r"\bWARN(?:ING)?\b(?!.*[a-z](?:Error|Exception)\b)")
+_CHECKED_MESSAGES = 8
+_CHECKED_LENGTH = 4000
+
+
+def shows_work(line: str) -> bool:
+    """Return whether the line reports work that was done, and does not only claim success."""
+    return _SHOWS_WORK.search(CLAIMS_SUCCESS.sub("", line)) is not None
+
+
+def may_hide_error(text: str) -> bool:
+    """Return whether the text, which ends with a success, has an error in its last messages.
+
+    It says yes too often, so it only chooses the logs that must be analyzed.
+    """
+    lines = text[-_CHECKED_LENGTH:].rstrip().split("\n")
+    *messages, success = [line for line in lines if not line.startswith((" ", "\t"))] or [""]
+    if _TROUBLE.search(success):
+        return True
+    for line in reversed(messages[-_CHECKED_MESSAGES:]):
+        if CARRIES_ON.search(line) or TRIES_AGAIN.search(line):
+            return False
+        if _TROUBLE.search(line) and not _PLAIN_WARNING.search(line) and not NOTIFIES.search(line):
+            return True
+        if shows_work(line):
+            return False
+    return False
