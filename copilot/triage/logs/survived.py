@@ -141,9 +141,10 @@ def list_dag_file_results(lines: Sequence[LogLine]) -> dict[str, bool]:
     """Return whether the last parse of each DAG file in the log worked, by the file's path."""
     results = {}
     for line in lines:
-        match = _IMPORT_FAILED.search(line.line) or _FILE_PARSED.search(line.line)
+        failure = _IMPORT_FAILED.search(line.line)
+        match = failure or _FILE_PARSED.search(line.line)
         if match:
-            results[match["file"]] = match.re is _FILE_PARSED
+            results[match["file"]] = failure is None
     return results
 
 

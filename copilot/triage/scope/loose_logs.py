@@ -37,6 +37,8 @@ def _find_doubt(analyzed: AnalyzedLog, successes: Sequence[Run]) -> str | None:
     errors = [line for line in analysis.error_lines if not is_shutdown_noise(line)]
     if analysis.outcome:
         errors.append(analysis.outcome[1])
+    if analysis.swallowed_error:
+        errors.append(analysis.swallowed_error.line)
     if errors:
         if _is_failure_of_other_day(analyzed, successes):
             return "has errors, and only the logs of other days show a success"
