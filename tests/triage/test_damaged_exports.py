@@ -1,6 +1,7 @@
 """Seeded damage to exports that each show a problem: no crash, and no false `healthy`."""
 
 import gzip
+import json
 import random
 import shutil
 
@@ -64,3 +65,43 @@ def test_a_scheduler_that_could_not_be_read_is_not_healthy(diagnose, tmp_path, m
 
     monkeypatch.setattr(ExportsSource, "scheduling", fail)
     assert diagnose(save_sample(SAMPLES["dead_scheduler"](), tmp_path / "export")) == "inconclusive"
+
+
+def build_task(name, state="success"):
+    times = {"start_date": "2026-03-17T02:00:00Z", "end_date": "2026-03-17T02:05:00Z"}
+    return {"dag_id": "tides", "dag_run_id": "manual", "task_id": name, "state": state, **times}
+
+
+GOOD_LINE = json.dumps(build_task("extract")) + "\n"
+FAILED_LINE = json.dumps(build_task("load", "failed")) + "\n"
+GOOD_ROWS = """logName,severity,textPayload,timestamp
+projects/acme/logs/load,INFO,job load completed successfully,2026-03-17T02:00:00Z
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "whole", "damage"),
+    [
+        ("tasks.jsonl", GOOD_LINE, FAILED_LINE[30:]),
+        ("tasks.jsonl", GOOD_LINE, "\0" * 80 + "\n"),
+        ("tasks.jsonl", GOOD_LINE, "... output truncated ...\n"),
+        ("tasks.jsonl", GOOD_LINE, FAILED_LINE.replace("failed", "fai?ed")),
+        ("entries.csv", GOOD_ROWS, "projects/acme/lo"),
+        ("entries.csv", GOOD_ROWS, "[12 rows omitted]\n"),
+    ],
+    ids=["lost start", "nuls", "note", "state", "cut row", "omitted rows"],
+)
+def test_the_remains_of_a_record_forbid_healthy(diagnose, tmp_path, name, whole, damage):
+    path = tmp_path / name
+    path.write_text(f"{whole}$ exit\n")
+    assert diagnose(path) == "healthy"
+    path.write_text(whole + damage)
+    assert diagnose(path) == "inconclusive"
+
+
+def test_a_list_is_healthy_only_with_all_of_its_pages(diagnose, tmp_path):
+    folder = tmp_path / "export"
+    for page, status in enumerate(["inconclusive", "healthy"]):
+        tasks = [build_task(f"copy_{page}_{number}") for number in range(40)]
+        save_sample({f"{page}.json": {"task_instances": tasks, "total_entries": 80}}, folder)
+        assert diagnose(folder) == status

@@ -3,7 +3,7 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +11,7 @@ from pydantic_core import from_json
 
 from tools.records import Gap, GapKind
 from tools.sources.exports.files import ExportFile, InputLimitError, build_unread_gap
+from tools.sources.exports.pages import ListPage
 
 MAX_DOCUMENT_SIZE = 10**9
 
@@ -30,9 +31,17 @@ _LIST_KEYS = {
 # For example, `"kind": "list", `.
 _SCALAR_FIELD = r'"\w+"\s*:\s*(?:"(?:[^"\\]|\\.)*"|\d+|null)\s*,\s*'
 # An API's list reply, up to the list. For example, `{"kind": "list", "entries": `.
-_LIST_REPLY = re.compile(rf'\{{\s*(?:{_SCALAR_FIELD})*"(?:{"|".join(_LIST_KEYS)})"\s*:\s*(?=\[)')
+_LIST_REPLY = re.compile(
+    rf'\{{\s*(?:{_SCALAR_FIELD})*"(?P<key>{"|".join(_LIST_KEYS)})"\s*:\s*(?=\[)'
+)
 _BEFORE_NEXT_OBJECT = re.compile(r"[\s,]*+(?=\{)")
 _NEXT_PAGE_TOKEN = re.compile(r'"nextPageToken"\s*:\s*"[^"]')
+_TOTAL_ENTRIES = re.compile(r'"total_entries"\s*:\s*(\d{1,12})')
+# What is left between objects where one was lost: a crash's NULs, a viewer's note, or its text.
+_LOST_OBJECT = re.compile(
+    r'[\x00\ufffd]|truncated|omitted|\bsnip|^\s*(?:\.\.\.|\u2026)\s*,?\s*$|^[\s,]*"[^"\n]*fail[^:\n]*$',
+    re.IGNORECASE | re.MULTILINE,
+)
 # A line that starts with `{"` or `[{"`, or an empty list or object that ends the text.
 _JSON_START = re.compile(r'^\s*(?:(?:\[\s*)?\{\s*"|(?:\[\s*\]|\{\s*\})\s*\Z)', re.MULTILINE)
 # The first key of a resource that gcloud prints. For example, `insertId: ` or `- name: projects/`.
@@ -106,6 +115,7 @@ class ObjectReader(ABC):
         """The distinct problems, in the order in which they were found."""
         self.cut_objects: list[NumberedObject] = []
         """What could be read of the objects that are cut short. These are not yielded."""
+        self.pages: list[ListPage] = []
 
     @abstractmethod
     def __iter__(self) -> Iterator[NumberedObject]: ...
@@ -129,6 +139,7 @@ class JsonObjectReader(ObjectReader):
         self._offset = 0
         self._line = 1
         self._open_brackets = 0
+        self._open_page: ListPage | None = None
         self._read_more(start + 1)
         self._advance_to(start)
 
@@ -138,6 +149,8 @@ class JsonObjectReader(ObjectReader):
             prefix_limit = self._offset + _MAX_REPLY_PREFIX_LENGTH
             reply = _LIST_REPLY.match(self._buffer, self._offset, prefix_limit)
             if reply:
+                self._open_page = ListPage(self._file.label, reply["key"])
+                self.pages.append(self._open_page)
                 self._skip_to(reply.end())
                 continue
             try:
@@ -153,17 +166,20 @@ class JsonObjectReader(ObjectReader):
                     return
                 continue
             yield self._line, item
-            yield from self._read_following_objects(decoder, end)
+            count = 1 + (yield from self._read_following_objects(decoder, end))
+            if self._open_page:
+                self._open_page.count += count
         if self._open_brackets > 0:
             self._report_cut_short()
 
     def _read_following_objects(
         self, decoder: json.JSONDecoder, end: int
-    ) -> Iterator[NumberedObject]:
-        """Yield the whole objects that directly follow `end` in the buffer.
+    ) -> Generator[NumberedObject, None, int]:
+        """Yield the whole objects that directly follow `end` in the buffer, and return how many.
 
         Nearly all of a large export is read here, without the checks that the rest needs.
         """
+        count = 0
         buffer = self._buffer
         # An object that the buffer cuts short is slow to fail on, so the last ones are left.
         limit = len(buffer) - _LOOKAHEAD
@@ -172,11 +188,13 @@ class JsonObjectReader(ObjectReader):
             try:
                 item, end = decoder.raw_decode(buffer, self._offset)
             except (ValueError, RecursionError):
-                return
+                return count
             if not _LIST_KEYS.isdisjoint(item):
-                return
+                return count
+            count += 1
             yield self._line, item
         self._advance_to(end)
+        return count
 
     def _recover(self, error: ValueError) -> bool:
         """Read more text or skip the broken part. Return whether reading can go on."""
@@ -184,9 +202,7 @@ class JsonObjectReader(ObjectReader):
         if position >= len(self._buffer) - _BUFFER_END_MARGIN or "Unterminated" in str(error):
             return self._read_more_of_object()
         if not self.problems:
-            self._report(
-                "not_understood", f"has broken JSON at line {self._line}, which was skipped"
-            )
+            self._report_broken()
         self._advance_to(max(position, self._offset + 1))
         return True
 
@@ -224,6 +240,15 @@ class JsonObjectReader(ObjectReader):
         self._open_brackets += skipped.count("[") - skipped.count("]")
         if _NEXT_PAGE_TOKEN.search(skipped):
             self._report("truncated", "is one page of a longer list")
+        total = _TOTAL_ENTRIES.search(skipped)
+        if total and self._open_page:
+            self._open_page.total = int(total[1])
+        has_stray_field = self._open_page is None and '":' in skipped
+        has_lost_object = has_stray_field or _LOST_OBJECT.search(skipped)
+        if "}" in skipped:
+            self._open_page = None
+        if has_lost_object and not self.problems:
+            self._report_broken()
         self._advance_to(end)
 
     def _advance_to(self, end: int) -> None:
@@ -244,6 +269,9 @@ class JsonObjectReader(ObjectReader):
         self._buffer = self._buffer[self._offset :] + "".join(chunks)
         self._offset = 0
         return True
+
+    def _report_broken(self) -> None:
+        self._report("not_understood", f"has broken JSON at line {self._line}, which was skipped")
 
     def _report_cut_short(self) -> None:
         self._report("truncated", f"is cut short at line {self._line}")
@@ -293,6 +321,8 @@ class YamlObjectReader(ObjectReader):
             for item in document:
                 if isinstance(item, dict):
                     yield next(item_lines, first_line), item
+        elif isinstance(document, str) and document.isalnum() and first_line > self._skip_lines + 1:
+            self._report("truncated", f"is cut short at line {first_line}")
 
     def _keep_cut_document(self, first_line: int, lines: list[str]) -> None:
         """Keep the document if closing a quote, or dropping its last line, makes it whole."""

@@ -54,7 +54,7 @@ _OUTCOME_WORD = (
 )
 # For example, `"state": "FAILED"`, `phase: Running`, `exitCode: 1` or `<failure message=`.
 _RUN_FIELD = re.compile(
-    rf"""(?:state|status|phase|result|outcome|conclusion)["']?\s?[:=>]\s?["']?{_OUTCOME_WORD}"""
+    rf"""(?:state|status|phase|result|outcome|conclusion|eventType)["']?\s?[:=>]\s?["']?{_OUTCOME_WORD}"""
     r"""|(?:exit|return)[_ ]?(?:code|status)["']?: ?-?\d"""
     r"""|\b(?:success|succeeded|ok)["']?: ?false|\bfailed["']?: ?(?:true|[1-9])"""
     r"""|"(?:errors?|exception|stack_?trace|traceback)": ?[\[{]*"[^"]"""

@@ -36,6 +36,7 @@ from tools.sources.exports.files import (
     describe_read_error,
 )
 from tools.sources.exports.log_edges import describe_entries_ending, describe_log_edges
+from tools.sources.exports.pages import ListPage, describe_missing_pages
 from tools.sources.exports.records import ParsedRecord, holds_records, parse_records
 from tools.sources.exports.scheduling import SchedulingIndex
 from tools.sources.exports.split_logs import TextLog
@@ -81,6 +82,7 @@ class ExportIndex:
         self.outages: list[Outage] = []
         self.captured_notes: list[SourceNote] = []
         self._event_log_files: list[ExportFile] = []
+        self._pages: list[ListPage] = []
         self._other_files: list[str] = []
         self._other_files_note: Gap | None = None
         self._earliest_entries: dict[str, LogEntry] = {}
@@ -173,6 +175,7 @@ class ExportIndex:
 
     def settle_runs(self) -> None:
         """Drop the runs that other records replace. Call it after the last file is added."""
+        self.problems += describe_missing_pages(self._pages)
         runs = dataproc.link_applications(airflow_messages.settle_runs(self.runs.values()))
         self.runs = {run.id: run for run in self.scheduling.settle(runs, self.logs.values())}
 
@@ -251,6 +254,8 @@ class ExportIndex:
                 self.terms[record.table].append(record)
             case FileListing():
                 self.listings[record.uri] = record
+            case ListPage():
+                self._pages.append(record)
             case LogExcerpt():
                 # A log may have been read more than once. Keep the longest excerpt.
                 known_lines = self.excerpts.get(record.log, [])

@@ -18,6 +18,7 @@ from tools.sources.exports.documents import (
 )
 from tools.sources.exports.file_kinds import could_object_hold_evidence
 from tools.sources.exports.files import ExportFile
+from tools.sources.exports.pages import ListPage
 from tools.sources.exports.tables import CsvObjectReader, find_header
 from tools.sources.parsers import (
     MALFORMED_INPUT_ERRORS,
@@ -39,7 +40,7 @@ from tools.sources.parsers.query_metrics import parse_query_metrics
 from tools.sources.parsers.text import format_log_object, is_log_object
 from tools.sources.parsers.times import UnreadableTimeError, UnrecognisedInputError, find_log_time
 
-ParsedRecord = Fact | Gap | LogEntry | DbtAlias | LogExcerpt | ReplyMetadata
+ParsedRecord = Fact | Gap | LogEntry | DbtAlias | LogExcerpt | ReplyMetadata | ListPage
 Parser = Callable[[dict[str, Any], str], Iterable[ParsedRecord]]
 
 
@@ -146,6 +147,8 @@ def parse_records(file: ExportFile, problems: list[Gap]) -> Iterator[ParsedRecor
         yield from parser.parse(number, item)
     for number, item in reader.cut_objects:
         yield from _parse_cut_failures(item, f"{file.label}:{number}")
+    if not reader.problems:
+        yield from (page for page in reader.pages if page.count)
     problems.extend(reader.problems)
     problems.extend(parser.list_gaps())
 

@@ -29,6 +29,8 @@ _API_NAMES = {
 }
 # One part of a heading such as `labels."dataproc.googleapis.com/uuid"`.
 _HEADING_PART = re.compile(r'"[^"]*"|[^.]+')
+_COMPARED_CHARACTERS = 4
+_ROWS_LEFT_OUT = re.compile(r"truncated|omitted|^(?:\.\.\.|\u2026)$|\x00", re.IGNORECASE)
 # For example, "1,234,567" or "1 234 567".
 _GROUPED_NUMBER = re.compile(r"\d{1,3}(?:[,.\s']\d{3})+")
 # For example, "1.23457E+06".
@@ -100,6 +102,7 @@ class CsvObjectReader(ObjectReader):
         lines = islice(self._file.read_lines(), self._header.lines_above, None)
         reader = csv.reader((f"{line}\n" for line in lines), delimiter=self._header.separator)
         row: list[str] = []
+        first_cell = ""
         try:
             paths = [_parse_heading(heading) for heading in next(reader)]
             builder = _ObjectBuilder(paths)
@@ -109,7 +112,10 @@ class CsvObjectReader(ObjectReader):
                 number = self._header.lines_above + lines_read + 1
                 lines_read = reader.line_num
                 if not _has_data(row):
+                    if _is_remains_of_row(row, first_cell):
+                        self._report("truncated", f"is cut short at line {number}")
                     continue
+                first_cell = row[0]
                 if len(row) < len(paths):
                     self._report("truncated", f"is cut short at line {number}")
                 else:
@@ -126,6 +132,14 @@ def _has_data(row: list[str]) -> bool:
     filled_cells = filter(str.strip, row)
     next(filled_cells, None)
     return next(filled_cells, None) is not None
+
+
+def _is_remains_of_row(row: list[str], cell_above: str) -> bool:
+    """Return whether a lone cell starts as the row above does, or says that rows were left out."""
+    cell = row[0].strip() if row else ""
+    if _ROWS_LEFT_OUT.search(cell):
+        return True
+    return bool(cell) and cell_above.startswith(cell[:_COMPARED_CHARACTERS])
 
 
 def _is_inside_borders(row: list[str]) -> bool:

@@ -36,6 +36,7 @@ _CONSTRAINTS: dict[str, Constraint] = {
     "task concurrency": "task_concurrency",
     "previous dagrun state": "past",
 }
+_STATES_WITHOUT_RUN = (None, "", "none", "None", "no_status", "skipped", "removed")
 
 
 def parse_dag(item: dict[str, Any], where: str) -> Iterator[Schedule]:
@@ -129,6 +130,8 @@ def parse_dag_run(item: dict[str, Any], where: str) -> Iterator[PipelineRun]:
 def parse_any_task_instance(item: dict[str, Any], where: str) -> Iterator[Run | UnstartedTask]:
     """Yield a task instance's run or, if it has no state yet, that it has not started."""
     runs = list(airflow.parse_task_instance(item, where))
+    if not runs and item["state"] not in _STATES_WITHOUT_RUN:
+        raise UnrecognisedInputError("its state is not one of Airflow's")
     yield from runs
     if item["state"] is None and not runs:
         yield UnstartedTask(
