@@ -83,7 +83,7 @@ projects/acme/logs/load,INFO,job load completed successfully,2026-03-17T02:00:00
     ("name", "whole", "damage"),
     [
         ("tasks.jsonl", GOOD_LINE, FAILED_LINE[30:]),
-        ("tasks.jsonl", GOOD_LINE, "\0" * 80 + "\n"),
+        ("tasks.jsonl", GOOD_LINE * 4, "\0" * 80 + "\n"),
         ("tasks.jsonl", GOOD_LINE, "... output truncated ...\n"),
         ("tasks.jsonl", GOOD_LINE, FAILED_LINE.replace("failed", "fai?ed")),
         ("entries.csv", GOOD_ROWS, "projects/acme/lo"),
