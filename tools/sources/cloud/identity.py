@@ -9,9 +9,9 @@ import google.auth
 from google.auth import exceptions, jwt
 from google.auth.transport.requests import AuthorizedSession, Request
 from google.oauth2.credentials import Credentials
-from requests.adapters import HTTPAdapter
 
 from tools.sources.base import SourceError
+from tools.sources.cloud.tls import SharedTlsAdapter
 from tools.sources.remote import TransientError
 
 TOKEN_VARIABLE = "CLOUDSDK_AUTH_ACCESS_TOKEN"
@@ -107,5 +107,5 @@ def _load_credentials(seconds: float) -> Any:
 def _build_identity(credentials: Any) -> GoogleIdentity:
     session = AuthorizedSession(credentials)  # type: ignore[no-untyped-call]
     for scheme in ("https://", "http://"):
-        session.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTION_POOL_SIZE))
+        session.mount(scheme, SharedTlsAdapter(pool_maxsize=_CONNECTION_POOL_SIZE))
     return GoogleIdentity(credentials, session)
