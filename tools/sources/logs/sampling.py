@@ -9,7 +9,7 @@ import io
 import re
 from bisect import bisect_right
 from collections import Counter, deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, count, islice, pairwise
 from typing import NamedTuple
 
@@ -251,10 +251,12 @@ def _pick_lines(lines: _Block) -> _Picks:
     if len(probe_shapes) > _MAX_PROBE_SHAPES:
         return dict.fromkeys(_find_alarming_lines(lines), 1)
     shapes = _list_shapes(lines)
-    shape_counts = Counter(shapes)
-    positions = _find_last_of_each_shape(shapes, shape_counts)
+    shape_counts, last_positions = _tally_shapes(shapes)
+    positions = list(last_positions.values())
     tracebacks: list[int] = []
     if len(positions) > _MAX_SHAPES:
+        # The alarms that began first are preferred.
+        positions = [last_positions[shape] for shape in dict.fromkeys(shapes)]
         candidates = _Block("\n".join(lines[position] for position in positions))
         positions = [positions[index] for index in _find_alarming_lines(candidates)]
     if any(_TRACEBACK_START in lines[position] for position in positions):
@@ -273,14 +275,17 @@ def _list_shapes(lines: _Block) -> list[bytes]:
     return _split_lines(lines.data.translate(None, HEX_DIGITS))
 
 
-def _find_last_of_each_shape(shapes: list[bytes], distinct: Collection[bytes]) -> list[int]:
-    """Return the last position of each shape. `dict` and `zip` do this with no Python loop."""
-    # A block that only repeats itself has all its shapes near its end.
-    start = max(0, len(shapes) - _PROBE_LINES)
-    last_positions = dict(zip(shapes[start:], count(start)))
-    if len(last_positions) < len(distinct):
-        last_positions = dict(zip(shapes, count()))
-    return [last_positions[shape] for shape in distinct]
+def _tally_shapes(shapes: list[bytes]) -> tuple[Counter[bytes], dict[bytes, int]]:
+    """Return how many lines have each shape, and its last position. The latest shape is first."""
+    backwards = shapes[::-1]
+    counts = Counter(backwards)
+    last_positions = {}
+    from_end = 0
+    # A counter keeps the order in which it met its keys, so one pass finds them all.
+    for shape in counts:
+        from_end = backwards.index(shape, from_end)
+        last_positions[shape] = len(shapes) - 1 - from_end
+    return counts, last_positions
 
 
 def _find_shape(shapes: list[bytes], wanted: bytes) -> list[int]:
@@ -332,10 +337,11 @@ def _find_fatal_lines(lines: _Block) -> list[int]:
             text = " ".join(lines[below] for below in traceback[-2:])
         texts.append(text)
     shapes = _list_shapes(_Block("\n".join(texts))) if texts else []
-    indexes = _find_last_of_each_shape(shapes, dict.fromkeys(shapes))
+    _, last_indexes = _tally_shapes(shapes)
+    indexes = sorted(last_indexes.values())
     if len(indexes) > MAX_DISTINCT_LINES:
         # A digest would drop the others.
-        indexes = thin_out(sorted(indexes), get_shape=shapes.__getitem__)
+        indexes = thin_out(indexes, get_shape=shapes.__getitem__)
     return [positions[index] for index in indexes]
 
 
