@@ -88,6 +88,7 @@ class ExportIndex:
         self._earliest_entries: dict[str, LogEntry] = {}
         self._logged_retries: dict[tuple[str | None, str | None], int] = {}
         """The retries that logs declare, by DAG and task."""
+        self._task_run_ids: dict[tuple[str | None, str | None], set[str]] = defaultdict(set)
 
     def add_file(self, file: ExportFile) -> None:
         """Index a file. If it cannot be used, add the reason to `problems`."""
@@ -293,6 +294,8 @@ class ExportIndex:
         run = self._apply_logged_retries(run)
         run.share_field_names()
         self.runs[run.id] = run
+        if run.system == "airflow":
+            self._task_run_ids[run.pipeline, run.job].add(run.id)
         times = (run.ready, run.queued, run.dequeued, run.ended or run.started)
         self._update_newest(max(filter(None, times), default=None))
         for link in lineage.infer_links(run):
@@ -312,7 +315,8 @@ class ExportIndex:
         if retries <= self._logged_retries.get(task, 0):
             return
         self._logged_retries[task] = retries
-        self.runs = {run_id: self._apply_logged_retries(run) for run_id, run in self.runs.items()}
+        for run_id in self._task_run_ids[task]:
+            self.runs[run_id] = self._apply_logged_retries(self.runs[run_id])
 
     def _apply_logged_retries(self, run: Run) -> Run:
         retries = self._logged_retries.get((run.pipeline, run.job), 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from heapq import nlargest
+from itertools import filterfalse
 from string import ascii_letters
 from typing import TypeVar
 
@@ -40,8 +41,8 @@ def _count_own_words(shapes: Iterable[bytes]) -> list[int]:
     new_words_by_shape = []
     for shape in shapes:
         # `translate` and `split` find the words twice as fast as a pattern does.
-        words = set(shape.translate(_LETTERS_AND_SPACES).split())
-        words -= shared
+        all_words = shape.translate(_LETTERS_AND_SPACES).split()
+        words = set(filterfalse(shared.__contains__, all_words))
         new_words = words - seen
         shared |= words & seen
         seen |= new_words

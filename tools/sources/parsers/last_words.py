@@ -3,6 +3,7 @@
 import re
 
 from policies.patterns import compile_lazily
+from tools.sources.logs.keywords import Keywords
 
 # For example "no cache, continuing without it". The advice "fix it before continuing" is not.
 CARRIES_ON = compile_lazily(
@@ -37,6 +38,22 @@ _TROUBLE = compile_lazily(
     r"|denied|killed|unable to|could(?: not|n't)|cannot)\b(?![=:] ?(?:0|None)\b)",
     re.IGNORECASE,
 )
+# Every match of `_TROUBLE` has one of these, which are far quicker to rule out.
+_TROUBLE_HINTS = Keywords(
+    anywhere=(
+        "error",
+        "exception",
+        "fail",
+        "fatal",
+        "critical",
+        "severe",
+        "denied",
+        "killed",
+        "unable to",
+        "could",
+        "cannot",
+    )
+)
 _PLAIN_WARNING = compile_lazily(r"\bWARN(?:ING)?\b(?!.*[a-z](?:Error|Exception)\b)")
 _CHECKED_MESSAGES = 8
 _CHECKED_LENGTH = 4000
@@ -54,9 +71,12 @@ def may_hide_error(text: str) -> bool:
     """
     lines = text[-_CHECKED_LENGTH:].rstrip().split("\n")
     *messages, success = [line for line in lines if not line.startswith((" ", "\t"))] or [""]
+    messages = messages[-_CHECKED_MESSAGES:]
+    if not _TROUBLE_HINTS.occur_in("\n".join([*messages, success]).lower()):
+        return False
     if _TROUBLE.search(success):
         return True
-    for line in reversed(messages[-_CHECKED_MESSAGES:]):
+    for line in reversed(messages):
         if CARRIES_ON.search(line) or TRIES_AGAIN.search(line):
             return False
         if _TROUBLE.search(line) and not _PLAIN_WARNING.search(line) and not NOTIFIES.search(line):
