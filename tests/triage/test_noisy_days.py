@@ -75,3 +75,54 @@ async def test_history_answers_only_whether_figures_are_as_usual(tmp_path, quest
     build_sales(tmp_path)
     diagnosis, _ = await ask(tmp_path, question)
     assert diagnosis.status == status, diagnosis.summary
+
+
+DEPOTS = ", 'depot ' || n % 20 AS depot"
+
+
+@pytest.mark.parametrize(
+    "fare",
+    [
+        "IF(age = 0 AND n % 20 = 7, fare * 1.3, fare)",
+        "IF(age < 3 AND n % 20 = 7, fare * 0.68, fare)",
+        "IF(is_bad AND n % 20 < 6, fare * 1.3, fare)",
+    ],
+)
+async def test_a_modest_move_in_small_segments_is_not_healthy(tmp_path, fare):
+    build_sales(tmp_path, fare, extra=DEPOTS)
+    diagnosis, _ = await ask(tmp_path, "the numbers in main.trips look off")
+    assert diagnosis.status == "inconclusive"
+    assert "depot" in diagnosis.summary
+
+
+async def test_a_small_segment_with_its_own_weekly_rhythm_is_healthy(tmp_path):
+    build_sales(tmp_path, "IF(age % 7 = 0 AND n % 20 = 7, fare * 1.4, fare)", extra=DEPOTS)
+    diagnosis, _ = await ask(tmp_path, "the numbers in main.trips look off")
+    assert diagnosis.status == "healthy", diagnosis.summary
+
+
+RIDERS_ALIKE = "IF(age = 0, 5, 3 * (age % 3 = 1)::INT)"
+WIDE_FARES = "IF(n % 8 < 4, 100, 3000)"
+
+
+@pytest.mark.parametrize(
+    "sales",
+    [
+        {
+            "fare": f"IF(age = 0 AND city = 'york' AND n % 16 = 6, 100, {WIDE_FARES})",
+            "where": "age < 6 AND n < 96 + 8 * (age % 3) + 8 * (age = 4)::INT",
+        },
+        {
+            "where": "age < 8",
+            "extra": f", IF(n < {RIDERS_ALIKE}, -age, n + 190 * age) AS rider_id",
+            "after": "ALTER TABLE trips RENAME trip_id TO ticket;"
+            "ALTER TABLE trips ALTER ticket TYPE VARCHAR",
+        },
+        {"where": "age < 13 AND (age % 7 > 0 OR n < 40)"},
+    ],
+    ids=["a calm segment", "a foreign key", "a first weekend"],
+)
+async def test_an_ordinary_day_in_a_short_history_is_healthy(tmp_path, sales):
+    build_sales(tmp_path, **sales)
+    diagnosis, _ = await ask(tmp_path, "the numbers in main.trips look off")
+    assert diagnosis.status == "healthy", diagnosis.summary

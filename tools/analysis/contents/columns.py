@@ -36,6 +36,7 @@ _OTHER_DATE_WORDS = _list_words("birth dob due expiry expires valid end until fi
 _LATER_DATE_WORDS = _list_words("""
     updated modified shipped ship delivered delivery paid cancelled refunded closed signup
 """)
+_PLAN_WORDS = _list_words("expected estimated eta promised planned scheduled deadline target")
 
 
 def is_float(table: Table, column: str) -> bool:
@@ -108,6 +109,14 @@ def list_day_columns(table: Table) -> list[str]:
             is_secondary = bool(words & _LATER_DATE_WORDS or LOAD_METADATA.search(column))
             ranks[column] = (is_secondary, is_date_text, not is_date)
     return sorted(ranks, key=ranks.__getitem__)
+
+
+def may_be_filled_later(table: Table, column: str) -> bool:
+    """Return whether the column could hold the time of a later event, and not a plan or a load."""
+    if table.columns.get(column) != "DATE" and not is_time(table, column):
+        return False
+    is_plan = not _PLAN_WORDS.union(_OTHER_DATE_WORDS - {"end"}).isdisjoint(split_words(column))
+    return not is_plan and not LOAD_METADATA.search(column)
 
 
 def match_columns(columns: Iterable[str], names: Collection[str]) -> list[str]:

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import groupby
 from math import ceil
 from statistics import mean, median_high
+from typing import NamedTuple
 
 from policies.sql.aggregates import MIN_GROUP_SIZE
 from tools.analysis.contents.columns import is_label, list_scalar_columns
@@ -174,16 +175,19 @@ def count_table_keys(
     sql = profile.sql if profile else TableSql(table.name, queries.dialect, None)
     days = profile.days if profile else [UNDATED]
     row_count = profile.usual_rows * len(days) if profile else table.rows or 0
+    results = queries.run(_build_sql(sql, keys, days, row_count))
+    found = {keys[int(row["key_number"])]: _read_counts(row, days) for row in results}
+    # An id whose values come back on other days points to another table, if some column's do not.
+    has_row_key = any(not found[key].is_reused for key in named if key in found)
     counts = []
-    for row in queries.run(_build_sql(sql, keys, days, row_count)):
-        key = keys[int(row["key_number"])]
-        rows, repeats = _read_counts(row, days)
+    for key, (rows, repeats, is_reused) in found.items():
+        is_likeliest = key in named[:1] and not (is_reused and has_row_key)
         counts.append(
             KeyRepeats(
                 key,
                 is_declared=key in known,
                 is_whole_row=key not in named,
-                is_second_guess=key in named[1:] and key not in known,
+                is_second_guess=key in named and key not in known and not is_likeliest,
                 rows=rows,
                 repeats=repeats,
             )
@@ -259,11 +263,16 @@ def _build_key(sql: TableSql, key: Key) -> str:
     return f"IF({has_no_key}, NULL, {packed})"
 
 
-def _read_counts(
-    row: dict[str, str], days: Sequence[date]
-) -> tuple[dict[date, float], dict[date, float]]:
-    """Return the rows and the repeats on each day that has rows."""
+class _DailyCounts(NamedTuple):
+    """The rows and the repeats of one key, on each day that has rows."""
 
+    rows: dict[date, float]
+    repeats: dict[date, float]
+    is_reused: bool
+    """Its values usually come back on other days."""
+
+
+def _read_counts(row: dict[str, str], days: Sequence[date]) -> _DailyCounts:
     def read(name: str, day: date) -> float:
         return read_number(row, f"{name}_{(days[-1] - day).days}")
 
@@ -273,4 +282,4 @@ def _read_counts(
     repeats = {
         day: read("same_day", day) + (0 if is_reused else read("other_day", day)) for day in rows
     }
-    return rows, repeats
+    return _DailyCounts(rows, repeats, is_reused)

@@ -268,6 +268,14 @@ class TableProfile:
                 self.limits.append(f"its segments were not read. {str(error).rstrip('.')}")
         return Breakdown(self.totals.whole, (), self.totals.is_relative)
 
+    def read_made_up_columns(self, columns: Sequence[str]) -> Breakdown | None:
+        """Return the totals of columns that the table's totals lack, or None if unreadable."""
+        query = replace(self._query, columns=columns, dimensions=self.dimensions)
+        try:
+            return query.run(self.queries)
+        except SourceError:
+            return None
+
     @cached_property
     def _segment_columns(self) -> list[str]:
         """The columns that are followed by segment. In a wide table, those that moved most."""

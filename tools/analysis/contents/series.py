@@ -27,6 +27,7 @@ _RANGE_DEVIATIONS = 3
 _RATIO_WITHOUT_WEEKDAY = 3
 """With under a week of history, a smaller change in a total may be the weekly rhythm."""
 _MIN_DAYS_WITHOUT_ANY = 7
+_STEADY_SAMPLE_CHANGE = 0.02
 _MAX_UNSEEN_NOISE = 2
 """A few weeks that happen to be calm may understate the noise by this factor."""
 
@@ -125,9 +126,20 @@ class DailySeries:
         distance = baseline.measure_deviation(day, self._scaled[day])
         is_total = self.metric.count is None or not self._samples
         is_small = abs(distance) < log(_RATIO_WITHOUT_WEEKDAY)
-        if is_total and is_small and not baseline.knows_weekday(day):
+        is_new_weekday = is_total and not baseline.knows_weekday(day)
+        if is_new_weekday and (is_small or self._recurs_next_week(day, distance)):
             distance = 0
         return Departure(day, since or day, distance, self._estimate_noise(baseline, day), baseline)
+
+    def _recurs_next_week(self, day: date, distance: float) -> bool:
+        """Return whether the figure came back from a move, and then made it again a week later."""
+        value = self._scaled[day]
+        later = [self._scaled.get(day + timedelta(days=ahead)) for ahead in range(1, WEEK.days + 1)]
+        *between, next_week = [
+            None if other is None else abs(other - value) < _PART_OF_SHIFT * abs(distance)
+            for other in later
+        ]
+        return bool(next_week) and between.count(False) > between.count(True)
 
     def find_shift(self, day: date, *thresholds: Threshold) -> Departure | None:
         """Return the day's departure from the days before the shift began, if there is a shift."""
@@ -202,8 +214,11 @@ class DailySeries:
             return max(spread, self._estimate_count_noise(baseline, day))
         sample = self._samples[day]
         by_history = spread * sqrt(max(1, self._usual_sample / sample))
+        by_rows = self._row_spread / sqrt(sample)
         # A snapshot has the same rows every day, so it is far steadier than its rows suggest.
-        by_rows = min(self._row_spread / sqrt(sample), _MAX_UNSEEN_NOISE * by_history)
+        # In a few days of any other table, such calm is only chance.
+        if baseline.has_rhythm or self._has_steady_sample:
+            by_rows = min(by_rows, _MAX_UNSEEN_NOISE * by_history)
         return max(by_history, by_rows, self.metric.row_spread / sqrt(sample))
 
     def _estimate_count_noise(self, baseline: Baseline, day: date) -> float:
@@ -220,6 +235,13 @@ class DailySeries:
     @cached_property
     def _usual_sample(self) -> float:
         return median(self._samples.values())
+
+    @cached_property
+    def _has_steady_sample(self) -> bool:
+        """Whether most days have about the same number of rows, which chance would not give."""
+        usual = self._usual_sample
+        typical_change = median(abs(sample - usual) for sample in self._samples.values())
+        return typical_change <= _STEADY_SAMPLE_CHANGE * usual
 
     def find_first_of_any(self, day: date) -> Departure | None:
         """Return a departure if the figure was always zero, until a run of days up to this one."""

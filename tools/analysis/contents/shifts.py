@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from math import log
 from statistics import median
 
 from policies.sql.aggregates import MIN_GROUP_SIZE
 from tools.analysis.contents.baseline import WEEK
 from tools.analysis.contents.columns import has_steady_mix
+from tools.analysis.contents.late_columns import LateColumns
 from tools.analysis.contents.metrics import (
     MEAN,
     NOT_POSITIVE,
@@ -87,6 +88,9 @@ class ShiftFinder:
             if departure:
                 shifts.append(Shift.from_departure(departure, series, column, segment))
         faults = [shift for shift in shifts if self._is_fault(shift, proof, is_past=is_past)]
+        # A shift that late values only may explain is no fault, but it is still a doubt.
+        explains = partial(self._late_columns.explains, needs_proof=proof < 1)
+        faults = [shift for shift in faults if not explains(shift)]
         # The segments of a dimension that has become null have not lost their rows.
         nulled = {shift.column for shift in faults if shift.metric is NULLS}
         return [
@@ -106,6 +110,10 @@ class ShiftFinder:
             if departure and departure.distance < 0:
                 dips.append(Shift.from_departure(departure, rows, None))
         return [dip for dip in dips if self._is_fault(dip, 1, is_past=True)]
+
+    @cached_property
+    def _late_columns(self) -> LateColumns:
+        return LateColumns(self.profile)
 
     @cached_property
     def _series(self) -> list[_FollowedSeries]:

@@ -18,6 +18,7 @@ from tools.analysis.contents.profile import TableProfile
 from tools.analysis.contents.queries import BudgetedQueries
 from tools.analysis.contents.shift import Shift
 from tools.analysis.contents.shifts import ShiftFinder
+from tools.analysis.contents.small_moves import list_small_moves
 from tools.analysis.table_sql import TableSql
 from tools.analysis.writes import ParsedScript, is_same_table
 from tools.records import Table
@@ -67,7 +68,8 @@ class CheckedTable:
         proven = {shift.series for shift in self._shifts.get((day, False), ())}
         shifts = self.finder.find_shifts(day, is_past=False, proof=_PROOF_FOR_DOUBT)
         near = [shift for shift in shifts if shift.series not in proven and not _is_busy_day(shift)]
-        return sorted(near, key=lambda shift: shift.order)
+        small = [] if proven else list_small_moves(self.finder.profile, day)
+        return [*sorted(near, key=lambda shift: shift.order), *small]
 
     def mentions(self, column: str) -> bool:
         """Return whether its SQL names the column of an input. Unknown SQL may name any."""

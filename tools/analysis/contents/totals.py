@@ -1,6 +1,7 @@
 """Has the warehouse add up a table's columns for each day, as a whole or by segment."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ _MAX_LOCAL_COLUMNS = 50
 NULL_SEGMENT = "(null)"
 FIRST_COPY = "(first copy)"
 """A made-up column, which is null in each row that repeats a key."""
+_FILLED_WITHIN = re.compile(r"\((?P<column>.+) within (?P<days>-?\d+) days\)")
 
 
 class ColumnTotals(NamedTuple):
@@ -56,6 +58,11 @@ History = dict[date, DayTotals]
 def build_label(sql: TableSql, dimension: str) -> str:
     """Return SQL for a dimension's value as text, which is never null."""
     return f"COALESCE(CAST({sql.quote_column(dimension)} AS STRING), '{NULL_SEGMENT}')"
+
+
+def name_filled_within(column: str, days: int) -> str:
+    """Return a made-up column, which is null unless a time is within `days` of its row's day."""
+    return f"({column} within {days} days)"
 
 
 def add_histories(histories: Sequence[History]) -> History:
@@ -199,6 +206,12 @@ class TotalsQuery:
         if column == FIRST_COPY:
             key = self.sql.pack_values([self.sql.day, *map(self.sql.quote_column, self.key)])
             return f"IF(ROW_NUMBER() OVER (PARTITION BY {key}) = 1, 1, NULL)"
+        within = _FILLED_WITHIN.fullmatch(column)
+        if within and column not in self.table.columns:
+            last_day = self.days[-1]
+            later = replace(self.sql, day_column=within["column"], is_day_text=False)
+            delay = f"({self.sql.build_age(last_day)}) - ({later.build_age(last_day)})"
+            return f"IF({delay} <= {within['days']}, 1, NULL)"
         quoted = self.sql.quote_column(column)
         has_text = is_text(self.table, column)
         if not is_measure(self.table, column):
