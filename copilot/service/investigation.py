@@ -50,6 +50,7 @@ from copilot.service.status import explain_no_evidence
 from copilot.tracing import spans
 from copilot.triage import team_rules
 from copilot.triage.asked_checks import run_asked_checks
+from copilot.triage.data.spend import update_query_spend
 from copilot.triage.diagnose import NoEvidenceError, run_triage
 from copilot.triage.finding import Finding
 from copilot.triage.scope.inventory import build_inventory
@@ -365,6 +366,7 @@ class Investigation:
             triage=triage,
         )
         result = await self._run_agent(pending.model, contexts.build(proposer))
+        result = replace(result, diagnosis=update_query_spend(result.diagnosis, tool_client))
         return result, contexts.get_proposer(result.diagnosis)
 
     async def _run_agent(self, model: str, context: AgentContext) -> AnalysisResult:

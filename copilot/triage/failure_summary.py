@@ -15,14 +15,19 @@ from copilot.triage.wording.fault import FaultWording
 from copilot.triage.wording.own_words import shorten_error
 from copilot.triage.wording.specifics import list_in_words
 from tools.causes import CAUSES, Cause
+from tools.names import slugify
 
 # A file's name is worth showing only if it has a word, and not one for the paste itself.
 _WORD_OF_NAME = re.compile(
     r"(?<![a-z])(?!(?:stdin|paste[sd]?|input|trace(?:back)?|stack(?:trace)?|fail(?:ed|ure)|case"
     r"|fragment|snippet|untitled|sample|file|download(?:ed)?)(?![a-z]))[a-z]{3}"
 )
+# dbt's line of progress for a test, and the heading in its summary.
+_TEST_PROGRESS = re.compile(r"\d+ of \d+ FAIL (?P<count>\d+) (?P<test>[\w-]+)(?![\w:-])")
+_TEST_HEADING = re.compile(r"Failure in test (?P<test>[\w.-]+)(?: \([^)]*\))?: (?=\S)")
 _MAX_KEY_CHARS = 60
 _MAX_OTHER_NODES = 3
+_UNNAMED_JOB = "The job"
 # The error says more than these changes do. After a change in the data, it is only an effect.
 _CHANGES_AFTER_ERROR = ("code_change", "config_change", "schema_change")
 
@@ -40,7 +45,10 @@ def summarize_failure(
         outcome = CAUSES[cause].description
     start = f"{name} {outcome}{_describe_place(attempt.error)}: "
     words = fault.summary or _quote_error(attempt, MAX_SUMMARY_CHARS - len(start))
-    if words:
+    failed_test = _describe_failed_test(name, attempt.error.headline) if attempt.error else None
+    if failed_test:
+        summary = write_summary(failed_test)
+    elif words:
         summary = write_summary(start + words)
     elif cause:
         summary = write_summary(f"{name} {CAUSES[cause].description}")
@@ -50,6 +58,21 @@ def summarize_failure(
     if change and not is_change_told:
         summary = add_clause(summary, change.description)
     return _add_other_nodes(summary, attempt)
+
+
+def _describe_failed_test(job: str, words: str) -> str | None:
+    """Return the sentence for dbt's report of a failed test, which names the test only once."""
+    progress = _TEST_PROGRESS.match(words)
+    found = progress or _TEST_HEADING.match(words)
+    if found is None:
+        return None
+    result = f"Got {progress['count']} results" if progress else words[found.end() :]
+    test = found["test"]
+    if test in job:
+        return f"{job} failed: {result}"
+    if job == _UNNAMED_JOB or slugify(test) == slugify(job):
+        return f"{test} failed: {result}"
+    return f"{test} in {job} failed: {result}"
 
 
 def _add_other_nodes(summary: str, attempt: FailedAttempt) -> str:
@@ -100,7 +123,7 @@ def name_failed_job(attempt: FailedAttempt) -> str:
             return f"{error.node} in {job}"
         if attempt.run.traits.is_inferred:
             return error.node
-    return job or "The job"
+    return job or _UNNAMED_JOB
 
 
 def _find_job_name(attempt: FailedAttempt) -> str | None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from copilot.domain.report import Diagnosis
+from copilot.domain.summary import add_clause
 from copilot.evidence.run_history import list_latest_runs
 from copilot.triage.data.proof import summarize_sound_contents
 from copilot.triage.detectors.asked_day import AskedDayDetector
@@ -97,7 +98,8 @@ async def _judge_health(context: DetectionContext, results: Sequence[CheckResult
     elif contents:
         summary = contents
     else:
-        summary = await summarize_health(health, were_keys_counted=_were_keys_counted(results))
+        were_keys_counted = _has_passed(DuplicatesDetector.name, results)
+        summary = await summarize_health(health, were_keys_counted=were_keys_counted)
     if unproven:
         reasons = " ".join(check.detail for check in unproven[:_MAX_REASONS_IN_SUMMARY])
         diagnosis = Diagnosis(
@@ -107,16 +109,24 @@ async def _judge_health(context: DetectionContext, results: Sequence[CheckResult
             advice=_list_advice(unproven),
         )
         return health.build_finding(diagnosis)
+    text = summary.text if contents else add_clause(summary.text, _describe_values(results))
     diagnosis = Diagnosis(
-        status="healthy", summary=summary.text, evidence=summary.evidence, advice=summary.advice
+        status="healthy", summary=text, evidence=summary.evidence, advice=summary.advice
     )
     return health.build_finding(diagnosis)
 
 
-def _were_keys_counted(results: Sequence[CheckResult]) -> bool:
-    return any(
-        result.name == DuplicatesDetector.name and result.result == "passed" for result in results
-    )
+def _has_passed(check: str, results: Sequence[CheckResult]) -> bool:
+    return any(result.name == check and result.result == "passed" for result in results)
+
+
+def _describe_values(results: Sequence[CheckResult]) -> str:
+    """Say whether values were compared, since green runs and full days can hold wrong ones."""
+    if _has_passed(ValuesDetector.name, results):
+        return "values are within their usual range"
+    if any(result.name == ValuesDetector.name for result in results):
+        return "not all values could be compared"
+    return "values were not compared"
 
 
 def _build_unread_check(health: HealthContext) -> CheckResult:

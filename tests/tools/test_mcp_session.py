@@ -17,7 +17,7 @@ async def test_calls_share_a_client_and_an_idle_one_is_replaced(monkeypatch):
 
     monkeypatch.setattr(mcp_session, "Client", CountedClient)
     monkeypatch.setattr(mcp_session, "IDLE_SECONDS", 0)
-    session = mcp_session.McpSession(tables.build_server(SourceSet([], True), allow_rows=False))
+    session = mcp_session.McpSession(tables.build_server(SourceSet([], True), {}, allow_rows=False))
     other_tasks = asyncio.all_tasks()
     cancelled, *calls = [
         asyncio.create_task(session.call_tool("list_tables", {})) for _ in range(3)

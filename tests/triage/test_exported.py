@@ -458,7 +458,7 @@ def test_a_name_that_is_nearly_known_is_not_given_another_runs_failure(ask, ques
 def test_an_earlier_day_is_answered_for_itself(ask, question):
     report = ask(spiked(), question).json
     assert report["status"] == "healthy"
-    assert "that you asked about succeeded." in report["summary"]
+    assert "that you asked about succeeded;" in report["summary"]
 
 
 def test_successful_runs_do_not_answer_a_question_about_data_that_was_not_seen(ask):

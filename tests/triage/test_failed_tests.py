@@ -226,3 +226,28 @@ def test_a_corrected_test_gets_a_build_of_the_models_that_lead_to_it(tmp_path, c
     assert report["proposals"] == []
     report = cli("ask", report["incident"], "I fixed it", "--json", cwd=tmp_path).json
     assert [proposal["argv"][2] for proposal in report["proposals"]] == ["--select=stg orders"]
+
+
+@pytest.mark.parametrize("values", [1, 16], ids=["short name", "long name"])
+async def test_a_summary_names_its_test_once_and_is_whole(tmp_path, values):
+    name, test = generic("accepted_values", "status", values=["paid"])
+    name += "__awaiting" * values
+    build_project(tmp_path, f"UPDATE raw SET state = 'x' WHERE {BAD_ROWS}", name, test)
+    diagnosis, _ = await ask(tmp_path)
+    assert diagnosis.summary.count(name) == 1
+    assert "…" not in diagnosis.summary
+    assert diagnosis.summary.endswith("mostly for city = york, first seen in main.raw.")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "02:00:02  3 of 4 FAIL 14 unique_tides_id ............ [FAIL 14 in 0.04s]",
+        "02:00:02  Failure in test unique_tides_id (models/schema.yml)\n"
+        "02:00:02    Got 14 results, configured to fail if != 0",
+    ],
+)
+def test_a_summary_from_a_log_names_its_test_once(cli, text):
+    summary = cli("diagnose", "--from", "-", "--json", stdin=f"{text}\n").json["summary"]
+    assert summary.startswith("unique_tides_id failed: Got 14 results")
+    assert summary.count("unique_tides_id") == 1

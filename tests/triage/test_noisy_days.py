@@ -101,7 +101,7 @@ async def test_a_small_segment_with_its_own_weekly_rhythm_is_healthy(tmp_path):
     assert diagnosis.status == "healthy", diagnosis.summary
 
 
-RIDERS_ALIKE = "IF(age = 0, 5, 3 * (age % 3 = 1)::INT)"
+RIDERS_ALIKE = "IF(age = 0, 5, 3 * (age IN (2, 3, 5))::INT)"
 WIDE_FARES = "IF(n % 8 < 4, 100, 3000)"
 
 
@@ -126,3 +126,24 @@ async def test_an_ordinary_day_in_a_short_history_is_healthy(tmp_path, sales):
     build_sales(tmp_path, **sales)
     diagnosis, _ = await ask(tmp_path, "the numbers in main.trips look off")
     assert diagnosis.status == "healthy", diagnosis.summary
+
+
+@pytest.mark.parametrize(
+    ("question", "ending"),
+    [
+        ("is everything ok?", "; values were not compared."),
+        ("anything unusual in takings?", "; values are within their usual range."),
+    ],
+)
+async def test_a_healthy_summary_says_whether_values_were_compared(tmp_path, question, ending):
+    build_sales(tmp_path)
+    diagnosis, _ = await ask(tmp_path, question)
+    assert diagnosis.status == "healthy"
+    assert diagnosis.summary.endswith(ending)
+
+
+@pytest.mark.parametrize(("rows", "status"), [(50, "inconclusive"), (10, "diagnosed")])
+async def test_a_low_day_in_the_first_week_may_be_a_weekend(tmp_path, rows, status):
+    build_sales(tmp_path, where=f"age < 6 AND (age > 0 OR n < {rows})")
+    diagnosis, _ = await ask(tmp_path, "the numbers in main.trips look off")
+    assert diagnosis.status == status, diagnosis.summary

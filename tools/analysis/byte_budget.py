@@ -1,9 +1,14 @@
 """Counts what the queries of one diagnosis cost, whichever tool makes them."""
 
+from collections.abc import Iterable, Mapping
 from threading import Lock
 
 from tools.records import QuerySpend, format_size
 from tools.sources.base import Source, SourceError
+
+
+class OverBudgetError(SourceError):
+    """A query would bill more than is left."""
 
 
 class ByteBudget:
@@ -23,14 +28,14 @@ class ByteBudget:
         return None if self._limit is None else self._limit - self._spent
 
     def reserve(self, sql: str) -> int:
-        """Set aside what a query will bill, and return that. Raise `SourceError` if it is more."""
+        """Set aside and return what a query will bill. Raise `OverBudgetError` if too much."""
         if self._limit is None:
             return 0
         cost = self.source.estimate_bytes(sql)
         with self._lock:
             remaining = self._limit - self._spent
             if cost > remaining:
-                raise SourceError(
+                raise OverBudgetError(
                     f"A query would bill {format_size(cost)}, and "
                     f"{format_size(remaining)} of the byte budget is left."
                 )
@@ -55,3 +60,12 @@ class ByteBudget:
             bytes=self._spent,
             budget=self._limit,
         )
+
+
+Budgets = Mapping[Source, ByteBudget]
+
+
+def create_budgets(sources: Iterable[Source]) -> Budgets:
+    """Return a full budget for each source that can run SQL."""
+    warehouses = [source for source in sources if source.sql_dialect]
+    return {source: ByteBudget(source, source.byte_budget) for source in warehouses}

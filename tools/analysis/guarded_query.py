@@ -1,21 +1,33 @@
-"""Runs SQL through the guard. All SQL from tools goes this way, whoever wrote it."""
+"""Runs SQL under the guard and the byte budget. All SQL from tools goes this way."""
+
+from collections.abc import Iterator
 
 from policies.sql.guard import check_aggregate_only, check_sql
-from policies.sql.lexer import Dialect
+from tools.analysis.byte_budget import ByteBudget, OverBudgetError
 from tools.records import DeniedRequest, ExecutedQuery, Row
-from tools.sources.base import Source, SourceAnswer
+from tools.sources.base import SourceNote
 
 _MAX_QUOTED_SQL = 2000
 
 
 def run_guarded_query(
-    engine: Source, dialect: Dialect, sql: str, max_rows: int = 1, allow_rows: bool = False
-) -> SourceAnswer[ExecutedQuery | Row]:
-    """Return the query's cost and rows, or a `DeniedRequest` if the SQL guard denies it."""
+    budget: ByteBudget, sql: str, max_rows: int = 1, allow_rows: bool = False
+) -> Iterator[ExecutedQuery | Row | SourceNote]:
+    """Yield the query's cost and rows, or a `DeniedRequest` if it is unsafe or costs too much."""
     check = check_sql if allow_rows else check_aggregate_only
-    verdict = check(sql, dialect)
+    verdict = check(sql, budget.source.sql_dialect or "bigquery")
+    request = sql[:_MAX_QUOTED_SQL]
     if verdict.denied:
-        return [
-            DeniedRequest(request=sql[:_MAX_QUOTED_SQL], rule=verdict.rule, reason=verdict.reason)
-        ]
-    return engine.query(sql, max_rows)
+        yield DeniedRequest(request=request, rule=verdict.rule, reason=verdict.reason)
+        return
+    try:
+        cost = budget.reserve(sql)
+    except OverBudgetError as error:
+        yield DeniedRequest(request=request, rule="too-costly", reason=str(error))
+        return
+    for item in budget.source.query(sql, max_rows):
+        if isinstance(item, DeniedRequest):
+            budget.refund(cost)
+        if isinstance(item, ExecutedQuery):
+            budget.count_query()
+        yield item

@@ -8,6 +8,7 @@ from statistics import median
 from typing import Literal
 
 from policies.sql.lexer import Dialect
+from tools.analysis.byte_budget import ByteBudget
 from tools.analysis.guarded_query import run_guarded_query
 from tools.analysis.health_sql import HealthCounts, HealthSqlBuilder
 from tools.names import split_words
@@ -22,7 +23,7 @@ from tools.records import (
     format_time,
 )
 from tools.records.measures import format_percent
-from tools.sources.base import NotFoundError, Source, SourceAnswer, SourceNote, catch_source_errors
+from tools.sources.base import NotFoundError, SourceAnswer, SourceNote, catch_source_errors
 
 MAX_COLUMNS = 100
 _SEARCHED_DAYS = 35
@@ -36,31 +37,32 @@ _HealthItem = HealthMeasure | ExecutedQuery | SourceNote
 
 
 def measure_table_health(
-    source: Source, name: str, day: str, key: Sequence[str]
+    budget: ByteBudget, name: str, day: str, key: Sequence[str]
 ) -> Iterator[_HealthItem]:
     """Yield the findings about a table, and then the queries that they cost.
 
     Yield nothing if the source is not a warehouse or does not have the table.
     """
+    source = budget.source
     dialect = source.sql_dialect
     if not dialect:
         return
     for version in list(source.table_versions(name)):
         if isinstance(version, Table):
-            yield from _measure_version(source, version, dialect=dialect, day=day, key=key)
+            yield from _measure_version(budget, version, dialect=dialect, day=day, key=key)
         else:
             yield version
 
 
 def _measure_version(
-    source: Source, table: Table, dialect: Dialect, day: str, key: Sequence[str]
+    budget: ByteBudget, table: Table, dialect: Dialect, day: str, key: Sequence[str]
 ) -> Iterator[_HealthItem]:
     columns = list_plain_columns(table)
     key_columns = _resolve_key(key, table, columns) or guess_key(table.name, columns)
     builder = HealthSqlBuilder(
         table=table.name,
         dialect=dialect,
-        day_column=source.day_column(table),
+        day_column=budget.source.day_column(table),
         key=key_columns,
         columns=columns[:MAX_COLUMNS],
     )
@@ -71,7 +73,7 @@ def _measure_version(
             kind="not_supported",
             subject=table.name,
         )
-    check = _HealthCheck(source, table, builder=builder, is_key_guessed=not key)
+    check = _HealthCheck(budget, table, builder=builder, is_key_guessed=not key)
     items = list(check.run(_parse_day(day)))
     yield from (item for item in items if not isinstance(item, ExecutedQuery))
     yield from (item for item in items if isinstance(item, ExecutedQuery))
@@ -96,9 +98,10 @@ class _HealthCheck:
     """Runs the queries for one table, and describes their results."""
 
     def __init__(
-        self, source: Source, table: Table, builder: HealthSqlBuilder, is_key_guessed: bool
+        self, budget: ByteBudget, table: Table, builder: HealthSqlBuilder, is_key_guessed: bool
     ) -> None:
-        self._source = source
+        self._budget = budget
+        self._source = budget.source
         self._table = table
         self._builder = builder
         self._is_key_guessed = is_key_guessed
@@ -215,8 +218,7 @@ class _HealthCheck:
             yield measure
 
     def _query(self, sql: str) -> SourceAnswer[ExecutedQuery | Row]:
-        dialect = self._builder.dialect
-        return catch_source_errors(lambda: run_guarded_query(self._source, dialect, sql))
+        return catch_source_errors(lambda: run_guarded_query(self._budget, sql))
 
     def _build_measure(
         self, measure: Literal["freshness", "rows", "duplicates", "nulls"], finding: str

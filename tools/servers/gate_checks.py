@@ -8,7 +8,7 @@ from mcp.server import MCPServer
 from pydantic import Field
 
 from tools.alert_references import parse_alert_references
-from tools.analysis.byte_budget import ByteBudget
+from tools.analysis.byte_budget import Budgets, ByteBudget
 from tools.records import (
     CodeEdit,
     Diff,
@@ -33,11 +33,9 @@ CONTENTS = "contents"
 _DuplicatesFact = DuplicateCount | ExecutedQuery | QuerySpend
 
 
-def build_server(sources: SourceSet) -> MCPServer:
+def build_server(sources: SourceSet, budgets: Budgets) -> MCPServer:
     """Return the `checks` server."""
-    warehouses = [source for source in sources.sources if source.sql_dialect]
-    # Each diagnosis has a server of its own, so these tools share its budget.
-    budgets = {source: ByteBudget(source, source.byte_budget) for source in warehouses}
+    warehouses = list(budgets)
 
     async def run_status(resource: str) -> Result[Run]:
         """A batch or job as it is now, by its resource name."""

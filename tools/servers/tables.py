@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from mcp.server import MCPServer
 from pydantic import Field
 
+from tools.analysis.byte_budget import Budgets, ByteBudget
 from tools.records import (
     ExecutedQuery,
     FileListing,
@@ -13,6 +14,7 @@ from tools.records import (
     GlossaryTerm,
     HealthMeasure,
     Partition,
+    QuerySpend,
     Result,
     Row,
     SchemaChange,
@@ -35,7 +37,7 @@ _MAX_VALUE_LENGTH = 300
 _MAX_SCHEMA_CHANGES = 20
 
 
-def build_server(sources: SourceSet, *, allow_rows: bool) -> MCPServer:
+def build_server(sources: SourceSet, budgets: Budgets, *, allow_rows: bool) -> MCPServer:
     """Return the `tables` server. It has the tools that run SQL only if a source can run it."""
 
     async def list_tables(
@@ -91,7 +93,7 @@ def build_server(sources: SourceSet, *, allow_rows: bool) -> MCPServer:
         schema_changes,
         column_terms,
         list_files,
-        *_build_sql_tools(sources, allow_rows=allow_rows),
+        *_build_sql_tools(sources, budgets, allow_rows=allow_rows),
     )
 
 
@@ -104,31 +106,41 @@ def _select_current_version(versions: list[Table]) -> list[Table]:
     return [full_versions[-1].with_modified_time(modified)]
 
 
-def _build_sql_tools(sources: SourceSet, *, allow_rows: bool) -> list[ToolFunction]:
+def _build_sql_tools(
+    sources: SourceSet, budgets: Budgets, *, allow_rows: bool
+) -> list[ToolFunction]:
     """Return the tools that run SQL. Queries go to the last source that can run them."""
     for source in reversed(sources.sources):
         if source.sql_dialect:
             query_tool = _build_query_tool(
-                sources, engine=source, dialect=source.sql_dialect, allow_rows=allow_rows
+                sources, budget=budgets[source], dialect=source.sql_dialect, allow_rows=allow_rows
             )
-            return [_build_health_tool(sources), query_tool]
+            return [_build_health_tool(sources, budgets), query_tool]
     return []
 
 
-def _build_health_tool(sources: SourceSet) -> ToolFunction:
+def _build_health_tool(sources: SourceSet, budgets: Budgets) -> ToolFunction:
     async def table_health(
         table: str,
         day: Annotated[str, Field(pattern=r"^(\d{4}-\d\d-\d\d)?$")] = "",
         key: tuple[str, ...] = (),
-    ) -> Result[HealthMeasure | ExecutedQuery]:
+    ) -> Result[HealthMeasure | ExecutedQuery | QuerySpend]:
         """Freshness, rows, duplicate keys and null rates on a day (the newest by default), against
         the week before. The key ["*"] compares whole rows."""
         # Imported here because the SQL guard is slow to load.
         from tools.analysis.health import measure_table_health
 
-        result = await sources.query_all(
-            lambda source: measure_table_health(source, table, day, key)
-        )
+        def measure(source: Source) -> SourceAnswer[HealthMeasure | ExecutedQuery | QuerySpend]:
+            if source not in budgets:
+                return
+            has_queried = False
+            for item in measure_table_health(budgets[source], table, day, key):
+                has_queried = has_queried or isinstance(item, ExecutedQuery)
+                yield item
+            if has_queried:
+                yield from _list_spend(budgets[source])
+
+        result = await sources.query_all(measure)
         if result.items or result.gaps or result.denied:
             return result
         text = f"The warehouse has no table {table}. Give its full name."
@@ -138,28 +150,39 @@ def _build_health_tool(sources: SourceSet) -> ToolFunction:
 
 
 def _build_query_tool(
-    sources: SourceSet, *, engine: Source, dialect: Literal["bigquery", "duckdb"], allow_rows: bool
+    sources: SourceSet,
+    *,
+    budget: ByteBudget,
+    dialect: Literal["bigquery", "duckdb"],
+    allow_rows: bool,
 ) -> ToolFunction:
-    async def query(sql: str) -> Result[ExecutedQuery | Row]:
+    async def query(sql: str) -> Result[ExecutedQuery | Row | QuerySpend]:
         """Run one guarded query. The description that callers see is set below."""
         # Imported here because the SQL guard is slow to load.
         from tools.analysis.guarded_query import run_guarded_query
 
         def run_on_engine(source: Source) -> SourceAnswer[ExecutedQuery | Row]:
-            if source is not engine:
+            if source is not budget.source:
                 return ()
             # One extra row shows whether any were left out.
-            return run_guarded_query(source, dialect, sql, MAX_ROWS + 1, allow_rows)
+            return run_guarded_query(budget, sql, MAX_ROWS + 1, allow_rows)
 
         result = await sources.query_all(run_on_engine)
         rows = [_hide_long_values(row) for row in result.select(Row)]
         gaps = []
         if len(rows) > MAX_ROWS:
             gaps.append(Gap(kind="truncated", text=f"Only the first {MAX_ROWS} rows are shown."))
-        return replace_items(result, [*result.select(ExecutedQuery), *rows[:MAX_ROWS]], *gaps)
+        executed = result.select(ExecutedQuery)
+        spend = _list_spend(budget) if executed else []
+        return replace_items(result, [*executed, *rows[:MAX_ROWS], *spend], *gaps)
 
     query.__doc__ = _describe_query_tool(dialect, allow_rows=allow_rows)
     return query
+
+
+def _list_spend(budget: ByteBudget) -> list[QuerySpend]:
+    """Return the running total if there is a limit, so that a model knows what it has left."""
+    return [] if budget.remaining is None else [budget.summarize()]
 
 
 def _describe_query_tool(dialect: str, *, allow_rows: bool) -> str:

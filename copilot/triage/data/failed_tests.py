@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 
 from copilot.domain.report import Diagnosis, Evidence, Origin
+from copilot.domain.summary import MAX_SUMMARY_CHARS, write_summary
 from copilot.evidence.citations import cite
 from copilot.evidence.client import ToolClient
 from copilot.triage.data.tested_history import (
@@ -82,9 +83,19 @@ def _add_paths(
     if shifts and _is_explained_by(main_path, shifts):
         if not (diagnosis.origin and diagnosis.origin.change in _KEPT_CHANGES):
             finding = finding.with_changes(origin=build_shift_origin(shifts))
-        return finding.with_remark(shifts[-1].finding)
+        return _add_result(finding, main_path[0].test, shifts[-1].finding)
     finding = finding.with_changes(origin=_choose_origin(diagnosis, main_path))
-    return finding.with_remark(_summarize(main_path))
+    return _add_result(finding, main_path[0].test, _summarize(main_path))
+
+
+def _add_result(finding: Finding, test: str, result: str) -> Finding:
+    """Return the finding with the result in its summary. The error's words give way to it."""
+    if len(f"{finding.diagnosis.summary}; {result}") <= MAX_SUMMARY_CHARS:
+        return finding.with_remark(result)
+    summary = f"{test} failed: {result}"
+    if len(summary) >= MAX_SUMMARY_CHARS:
+        summary = f"A data test failed: {result}"
+    return finding.with_changes(summary=write_summary(summary))
 
 
 def _is_explained_by(path: Sequence[FailingRows], shifts: Sequence[MeasureShift]) -> bool:

@@ -1,19 +1,30 @@
 """States what all the queries of a diagnosis cost."""
 
-from copilot.domain.report import Check
+from copilot.domain.report import Check, Diagnosis
 from copilot.evidence.client import ToolClient
 from copilot.triage.detectors.context import join_names
 from copilot.triage.finding import Finding
 from tools.records import ContentsCheck, DuplicateCount, QuerySpend
 from tools.records.data_tests import FailingRows
 
+_CHECK_NAME = "query_budget"
+
 
 def add_query_spend(finding: Finding, tool_client: ToolClient) -> Finding:
     """Return the finding with the spend as a check. A query that does not fit is not run."""
+    return finding.with_changes(checked=_list_checks_with_spend(finding.diagnosis, tool_client))
+
+
+def update_query_spend(diagnosis: Diagnosis, tool_client: ToolClient) -> Diagnosis:
+    """Return the diagnosis with the spend as it is after a model's own queries."""
+    return diagnosis.model_copy(update={"checked": _list_checks_with_spend(diagnosis, tool_client)})
+
+
+def _list_checks_with_spend(diagnosis: Diagnosis, tool_client: ToolClient) -> list[Check]:
     facts = tool_client.facts
     spends = [fact for fact in facts if isinstance(fact, QuerySpend)]
     if not spends:
-        return finding
+        return diagnosis.checked
     # Each tool gives the running total, so the largest is the whole.
     total = max(spends, key=lambda spend: (spend.bytes, spend.queries))
     tables = dict.fromkeys(
@@ -22,5 +33,5 @@ def add_query_spend(finding: Finding, tool_client: ToolClient) -> Finding:
         if isinstance(fact, ContentsCheck | DuplicateCount | FailingRows)
     )
     subject = join_names(tables) or total.where
-    check = Check(name="query_budget", subject=subject, result="passed", detail=total.text)
-    return finding.with_changes(checked=[*finding.diagnosis.checked, check])
+    check = Check(name=_CHECK_NAME, subject=subject, result="passed", detail=total.text)
+    return [*(other for other in diagnosis.checked if other.name != _CHECK_NAME), check]

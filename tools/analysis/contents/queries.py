@@ -21,14 +21,11 @@ class BudgetedQueries:
 
     def run(self, sql: str) -> list[dict[str, str]]:
         """Return the rows. Raise `SourceError` if the query fails, is denied or costs too much."""
-        cost = self.budget.reserve(sql)
         rows = []
-        for item in run_guarded_query(self.source, self.dialect, sql, MAX_RESULT_ROWS):
+        for item in run_guarded_query(self.budget, sql, MAX_RESULT_ROWS):
             if isinstance(item, DeniedRequest):
-                self.budget.refund(cost)
                 raise SourceError(item.reason)
             if isinstance(item, ExecutedQuery):
-                self.budget.count_query()
                 self.executed.append(item.model_copy(update={"sql": sql[:_MAX_RECORDED_SQL]}))
             if isinstance(item, Row):
                 rows.append(item.values)

@@ -47,6 +47,7 @@ _MIN_FIRST_NULL_SHARE_IN_SUMMARY = 0.1
 _CAUTION_FOR_PAST_DAY = 1.25
 _PAST_DAY_DISTANCE = log(3)
 """A holiday can halve a day, so a day that nobody asks about must have moved further."""
+_DEEPEST_WEEKEND = log(6)
 _PAST_DIP = Threshold(5.5, log(1 / 0.6))
 _CAUTION_FOR_MORE_COLUMNS = 0.07
 _MIN_PRESENT_SHARE = 0.6
@@ -109,7 +110,7 @@ class ShiftFinder:
             departure = rows.find_shift(self.profile.newest - timedelta(days=age), _PAST_DIP)
             if departure and departure.distance < 0:
                 dips.append(Shift.from_departure(departure, rows, None))
-        return [dip for dip in dips if self._is_fault(dip, 1, is_past=True)]
+        return [dip for dip in dips if not _is_rest_day(dip, self.profile.newest)]
 
     @cached_property
     def _late_columns(self) -> LateColumns:
@@ -213,6 +214,8 @@ class ShiftFinder:
         if is_past and shift.distance > 0 and self._is_total(shift):
             # A busy day in the past, such as a sale, is over and was not asked about.
             return False
+        if proof >= 1 and self._is_total(shift) and self._may_be_first_weekend(shift):
+            return False
         if shift.metric is ROWS and _is_rest_day(shift, self.profile.newest):
             return False
         if shift.metric is ROWS and shift.segment:
@@ -228,6 +231,17 @@ class ShiftFinder:
 
     def _is_total(self, shift: Shift) -> bool:
         return shift.metric in (ROWS, SUM) or self.profile.is_summary
+
+    def _may_be_first_weekend(self, shift: Shift) -> bool:
+        """Return whether a total is low, but not gone, on a weekday that it has not had before."""
+        if shift.day - WEEK >= min(shift.series.values):
+            return False
+        if shift.segment:
+            # A weekend lowers the rest of the table too.
+            whole = self.profile.build_series(shift.metric, shift.column).compare(shift.day)
+            if whole is None or whole.distance > shift.distance / 2:
+                return False
+        return -_DEEPEST_WEEKEND < shift.distance < 0
 
     def _has_share_moved(self, shift: Shift, segment: tuple[str, str], proof: float) -> bool:
         """Return whether a segment's rows moved apart from the others, and not with them."""

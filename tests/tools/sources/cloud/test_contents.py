@@ -98,6 +98,19 @@ def test_the_count_of_duplicates_shares_the_budget(cloud, tools):
     assert all("byte budget" in check.limit for check in checked.select(ContentsCheck))
 
 
+def test_a_models_queries_share_the_budget(cloud, tools):
+    add_trips(cloud, size=30 * 4 * 10**9)
+    sql = f"SELECT COUNT(*) AS n FROM `{TRIPS}` WHERE dt >= '2026-01-0"
+    first, second, third, health = tools(
+        *(("query", {"sql": f"{sql}{day}'"}) for day in (1, 2, 3)),
+        ("table_health", {"table": TRIPS}),
+    )
+    assert (first.denied, second.select(QuerySpend)[0].bytes) == (None, 8 * 10**9)
+    assert (third.denied.rule, health.denied.rule) == ("too-costly", "too-costly")
+    _, after_checks = tools(CHECK, ("query", {"sql": f"{sql}1'"}))
+    assert "byte budget" in after_checks.denied.reason
+
+
 async def test_a_spent_budget_does_not_stop_the_check_of_a_fix(cloud, isolated):
     add_trips(cloud, size=30 * 4 * 10**9)
     environment = EnvironmentRef(projects=(PROJECT,), settings_path=find_settings(isolated))

@@ -84,7 +84,8 @@ def test_health_takes_two_capped_queries_however_the_table_is_partitioned(
     assert {DUPLICATES, NULLS} < set(list_findings(result))
     assert [body["maximumBytesBilled"] for body in list_queries(cloud)] == ["10000000000"] * 2
     assert result.gaps == []
-    assert (result.items[-1].sql, result.items[-1].bytes) == (
+    *_, last_query, _spend = result.items
+    assert (last_query.sql, last_query.bytes) == (
         list_queries(cloud)[1]["query"],
         100_000,
     )
@@ -111,7 +112,7 @@ def test_health_stays_under_the_byte_cap(cloud, tools):
         1,
         1,
     )
-    assert result.gaps[0].text.startswith(f"Nulls were not counted in {ORDERS}. It would read")
+    assert result.gaps[0].text.startswith(f"Nulls were not counted in {ORDERS}. A query would")
     dry_runs = [
         request.body["configuration"]["query"]["query"]
         for request in cloud.calls("bigquery", "/jobs")
