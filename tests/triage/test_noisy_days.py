@@ -101,7 +101,7 @@ async def test_a_small_segment_with_its_own_weekly_rhythm_is_healthy(tmp_path):
     assert diagnosis.status == "healthy", diagnosis.summary
 
 
-RIDERS_ALIKE = "IF(age = 0, 5, 3 * (age IN (2, 3, 5))::INT)"
+RIDERS_ALIKE = "IF(age = 0, 5, 3 * (age IN (2, 5))::INT)"
 WIDE_FARES = "IF(n % 8 < 4, 100, 3000)"
 
 

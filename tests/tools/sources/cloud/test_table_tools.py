@@ -89,7 +89,7 @@ def test_health_takes_two_capped_queries_however_the_table_is_partitioned(
         list_queries(cloud)[1]["query"],
         100_000,
     )
-    assert result.items[-1].cost == "BigQuery processed 100.0 kB and billed 10.5 MB."
+    assert last_query.cost == "BigQuery processed 100.0 kB and billed 10.5 MB."
 
 
 def test_a_view_s_newest_day_is_searched_for(cloud, tools):
