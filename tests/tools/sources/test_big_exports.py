@@ -5,7 +5,10 @@ import json
 import random
 
 import pytest
+from mcp import Client
 
+from tools.servers import runs
+from tools.sources.base import SourceSet
 from tools.sources.exports import entry_store
 from tools.sources.exports.files import ExportFile
 from tools.sources.exports.source import ExportsSource
@@ -115,6 +118,27 @@ def test_among_many_task_logs_only_those_that_end_well_are_left_out(cli, tmp_pat
     assert {(log.job, log.ending) for log in logs} == {("load", "succeeded"), ("export", None)}
     gaps = cli("diagnose", "--from", path, "--json").json["gaps"]
     assert any(gap.startswith("Only 4 of 211 logs") for gap in gaps)
+
+
+@pytest.mark.parametrize(
+    ("runtime", "expected"),
+    [({}, {"arguments": '["--password", "[masked:password]"]'}), ("not an object", {})],
+)
+async def test_a_batch_gets_its_details_when_it_is_described(tmp_path, runtime, expected):
+    batch = {
+        "name": "projects/acme/locations/us-central1/batches/orders",
+        "state": "FAILED",
+        "createTime": "2026-03-17T02:00:00Z",
+        "runtimeInfo": runtime,
+        "pysparkBatch": {"args": ["--password", "MadeUpOne9x"]},
+    }
+    path = tmp_path / "batches.json"
+    path.write_text(json.dumps(batch))
+    sources = SourceSet([ExportsSource([ExportFile(path, path.name)])], is_live=False)
+    async with Client(runs.build_server(sources)) as client:
+        reply = await client.call_tool("describe_run", {"run": "orders"})
+    (run,) = reply.structured_content["items"]
+    assert (run["state"], run["details"]) == ("failed", expected)
 
 
 def test_a_full_disk_is_a_gap_and_the_entries_before_it_are_used(tmp_path, monkeypatch):

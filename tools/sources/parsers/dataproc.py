@@ -11,6 +11,7 @@ from policies.masking.masker import mask_and_cut
 from tools.alert_references import REGION_PATTERN
 from tools.names import slugify, strip_run_suffix
 from tools.records import Run, RunState, System, WriteMode
+from tools.sources.parsers import MALFORMED_INPUT_ERRORS
 from tools.sources.parsers.fields import get_first_filled
 from tools.sources.parsers.job_arguments import Option, find_tables, find_write_mode, parse_options
 from tools.sources.parsers.programs import identify_class, identify_file, name_program
@@ -186,8 +187,12 @@ def add_details(run: Run) -> Run:
     """
     if run.system not in ("dataproc_batch", "dataproc_job") or run.details:
         return run
-    arguments = _list_arguments(_find_workload(run.spec))
-    return run.model_copy(update={"details": describe_dataproc_record(run.spec, arguments)})
+    try:
+        details = describe_dataproc_record(run.spec, _list_arguments(_find_workload(run.spec)))
+    except MALFORMED_INPUT_ERRORS:
+        # A detail that is not understood must not hide how the run ended.
+        return run
+    return run.model_copy(update={"details": details})
 
 
 def _parse_state(value: object) -> RunState:
