@@ -21,7 +21,7 @@ class ServerSettings(BaseModel):
     internal_hosts: tuple[str, ...] = ()
     max_request_bytes: PositiveCount = 100_000
     requests_per_minute: PositiveCount = 300
-    max_investigations: PositiveCount = 16
+    max_investigations: PositiveCount = 4
     max_waiting: Annotated[int, Field(ge=0)] = 100
     takeover_seconds: Annotated[float, Field(ge=1)] = 30
     shutdown_seconds: Annotated[int, Field(ge=0)] = 8

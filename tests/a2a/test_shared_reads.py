@@ -9,6 +9,7 @@ from threading import Event
 import pytest
 
 from copilot.a2a.auth import AuthenticatedUser
+from copilot.a2a.server.slots import InvestigationSlots
 from copilot.a2a.server.state import ApprovalResponse, TaskMetadata
 from copilot.a2a.server.turn import ServerContext, Turn
 from copilot.config.settings import EnvironmentRef
@@ -43,13 +44,15 @@ def server(incident, isolated, cli):
         environment = EnvironmentRef(projects=(PROJECT,), settings_path=path)
         context = ServerContext(ledger, Workspace.from_environment(environment, ledger), None)
 
+        slots = InvestigationSlots(4)
+
         def send(question, earlier=None, *, approve=True):
             state, answer = TaskMetadata(), None
             if earlier:
                 state = earlier.state
                 answer = ApprovalResponse(approve=approve, digest=state.asked.digest)
             caller = AuthenticatedUser(question, may_approve=True)
-            turn = Turn(context, asyncio.Semaphore(), caller, state, ignore_event, time.monotonic())
+            turn = Turn(context, slots, caller, state, ignore_event, time.monotonic())
             return turn.run(question, answer, "")
 
         return send

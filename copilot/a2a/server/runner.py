@@ -17,6 +17,7 @@ from copilot.a2a.auth import AuthenticatedUser
 from copilot.a2a.server.inbound import extract_question
 from copilot.a2a.server.outbound import ResponseBuilder
 from copilot.a2a.server.record import TaskRecord
+from copilot.a2a.server.slots import InvestigationSlots
 from copilot.a2a.server.state import ApprovalResponse
 from copilot.a2a.server.store import DATABASE_ERRORS
 from copilot.a2a.server.turn import ServerContext, Turn, TurnResult
@@ -48,7 +49,7 @@ class TurnRunner:
         self._responses = responses
         self._post_to_team = post_to_team
         self._settings = context.workspace.settings.server
-        self._investigation_slots = asyncio.Semaphore(self._settings.max_investigations)
+        self._investigation_slots = InvestigationSlots(self._settings.max_investigations)
         self._worker_loop = asyncio.new_event_loop()
         threading.Thread(target=self._worker_loop.run_forever, name="core", daemon=True).start()
         self.jobs: dict[str, asyncio.Task[None]] = {}

@@ -1,9 +1,12 @@
 """Runs one turn of a task: applies an answer, investigates if needed, and reads the result."""
 
 import asyncio
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 
 from copilot.a2a.auth import AuthenticatedUser
+from copilot.a2a.server.slots import InvestigationSlots
 from copilot.a2a.server.state import ApprovalRequest, ApprovalResponse, TaskMetadata
 from copilot.a2a.server.visibility import Visibility
 from copilot.config.settings import Settings
@@ -55,7 +58,7 @@ class Turn:
     def __init__(
         self,
         context: ServerContext,
-        investigation_slots: asyncio.Semaphore,
+        investigation_slots: InvestigationSlots,
         caller: AuthenticatedUser,
         state: TaskMetadata,
         emit: EventHandler,
@@ -81,8 +84,7 @@ class Turn:
 
         report = self._service.read_report(state.incident) if state.incident else None
         if report is None or _is_ready_to_continue(state, report):
-            async with self._investigation_slots:
-                state, report = await self._investigate(question, report)
+            state, report = await self._investigate(question, report)
             self._service.callers.note_withheld_attempts(report, self._context.workspace)
 
         if state.has_concluded and state.owns_current_proposal(report):
@@ -120,28 +122,38 @@ class Turn:
             if existing_report is not None:
                 state = state.as_follow_up_of(existing_report)
 
-        workspace = await self._open_workspace(existing_report)
-        if existing_report is not None and state.is_follow_up:
-            visible_report = self._require_visible(existing_report, workspace.settings)
-            report = await self._service.ask_for_caller(
-                workspace, question, report=visible_report, hops=state.hops
-            )
-        else:
-            report = await self._service.diagnose_for_caller(
-                workspace, question, resuming=existing_report, hops=state.hops
-            )
+        async with self._open_workspace(existing_report) as workspace:
+            if existing_report is not None and state.is_follow_up:
+                visible_report = self._require_visible(existing_report, workspace.settings)
+                report = await self._service.ask_for_caller(
+                    workspace, question, report=visible_report, hops=state.hops
+                )
+            else:
+                report = await self._service.diagnose_for_caller(
+                    workspace, question, resuming=existing_report, hops=state.hops
+                )
         return state.with_diagnosis(report), report
 
-    async def _open_workspace(self, report: Report | None) -> Workspace:
-        """Return a workspace that shares reads with questions of the same settings and rights."""
+    @asynccontextmanager
+    async def _open_workspace(self, report: Report | None) -> AsyncIterator[Workspace]:
+        """Wait for a slot, and yield a workspace that shares reads with the question's group."""
         workspace = self._context.reload_workspace()
+        group = self._identify_group(workspace, report)
+        # A model's work is not shared, so each of its questions needs a whole slot.
+        slot_group = None if self._context.model else group
+        async with self._investigation_slots.take(slot_group, self._asked_at):
+            if group is not None:
+                read_round = await self._context.shared_reads.join(group, self._asked_at)
+                workspace = replace(workspace, read_round=read_round)
+            yield workspace
+
+    def _identify_group(self, workspace: Workspace, report: Report | None) -> Hashable | None:
+        """Return the question's settings and rights, or None if it has no requests to share."""
         if not workspace.has_remote_sources:
-            return workspace
+            return None
         decisions = self._service.callers.list_decisions(report.incident) if report else {}
         granted = frozenset(request for request, is_granted in decisions.items() if is_granted)
-        group = (workspace.settings.model_dump_json(), granted)
-        read_round = await self._context.shared_reads.join(group, self._asked_at)
-        return replace(workspace, read_round=read_round)
+        return workspace.settings.model_dump_json(), granted
 
     def _find_report_to_follow_up(self, question: str) -> Report | None:
         """Return the context's latest report, if it is complete and the question is about it."""

@@ -4,6 +4,7 @@ import asyncio
 
 from copilot.a2a.auth import AuthenticatedUser
 from copilot.a2a.server.alerts import AlertRequest
+from copilot.a2a.server.slots import InvestigationSlots
 from copilot.a2a.server.state import TaskMetadata
 from copilot.a2a.server.turn import ServerContext, Turn
 from copilot.config.settings import EnvironmentRef
@@ -24,7 +25,7 @@ def test_a_page_waits_for_a_person_who_has_the_permission_that_the_server_lacks(
     standing = asyncio.run(
         Turn(
             core,
-            asyncio.Semaphore(),
+            InvestigationSlots(1),
             AuthenticatedUser("airflow"),
             TaskMetadata(),
             ignore_event,

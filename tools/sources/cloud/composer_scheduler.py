@@ -110,18 +110,24 @@ class ComposerSchedulerSource(Source):
 
     def _read_logged_holds(self, projects: list[str], now: datetime) -> Iterator[Hold]:
         """Yield what the scheduler logs now, and also logged a while ago, about a waiting task."""
-        current = self._find_holds(projects, now)
+        # The scheduler repeats these lines in every loop, so a short sample holds them all.
+        start = now - _LOG_SAMPLE
+        # With whole minutes and no end, searches that wait for quota are equal and can be shared.
+        recently = filters.between(start.replace(second=0, microsecond=0))
+        current = self._find_holds(projects, recently, not_before=start)
         if not current:
             return
         since = now - SUSTAINED
-        earlier = self._find_holds(projects, since)
+        start = since - _LOG_SAMPLE
+        earlier = self._find_holds(projects, filters.between(start, since), not_before=start)
         for key in sorted(current.keys() & earlier.keys()):
             yield current[key].model_copy(update={"since": since})
 
-    def _find_holds(self, projects: list[str], until: datetime) -> dict[tuple[str, str], Hold]:
-        # The scheduler repeats these lines in every loop, so a short sample holds them all.
+    def _find_holds(
+        self, projects: list[str], period: str, *, not_before: datetime
+    ) -> dict[tuple[str, str], Hold]:
         condition = filters.all_of(
-            filters.between(until - _LOG_SAMPLE, until),
+            period,
             COMPOSER_FILTER,
             filters.in_logs(projects, "airflow-scheduler"),
             filters.contains_text(*HOLD_PHRASES),
@@ -131,7 +137,7 @@ class ComposerSchedulerSource(Source):
             site = _format_site(get_resource_labels(entry) | {"project_id": get_project(entry)})
             for message in LogSearchResult([entry]).parse_messages():
                 hold = parse_hold(message.message, message.where, site)
-                if hold:
+                if hold and (message.time or not_before) >= not_before:
                     holds[site, hold.reason] = hold
         return holds
 
