@@ -79,6 +79,12 @@ def test_a_task_that_the_scheduler_keeps_holding_is_found_unasked(composer, ask)
     assert "orders.load" in report["summary"]
 
 
+def test_a_hold_that_has_ended_is_no_problem_though_the_search_reaches_it(composer, ask):
+    log(composer, AT_LIMIT, ago(minutes=11))
+    log(composer, AT_LIMIT, ago(seconds=121))
+    assert ask("is everything ok?")["status"] == "healthy"
+
+
 def test_without_the_monitoring_role_the_report_says_so(composer, ask):
     composer.deny("monitoring")
     assert gap(ask("is everything ok?"), "scheduler was not checked", "roles/monitoring.viewer")
