@@ -178,6 +178,21 @@ async def test_a_refusal_is_a_reply_and_is_shared():
             call(read_round, request)
 
 
+@pytest.mark.parametrize(("before", "expected"), [(lambda: None, "first"), (None, "own")])
+async def test_rounds_share_a_request_that_needs_quota_if_it_was_sent_after_they_began(
+    before, expected
+):
+    reads = SharedReads()
+    first_round = await reads.join("group", 0)
+    second_round = await reads.join("group", time.monotonic())
+    other_group = await reads.join("other group", 0)
+    call(first_round, lambda: "first", before=before)
+    late_round = await reads.join("group", time.monotonic())
+    assert call(second_round, lambda: "own", before=before) == expected
+    assert call(other_group, lambda: "own", before=before) == "own"
+    assert call(late_round, lambda: "own", before=before) == "own"
+
+
 @pytest.mark.parametrize(("is_sent", "expected"), [(False, "first"), (True, "own")])
 async def test_a_later_round_takes_a_request_only_while_it_waits_for_quota(
     monkeypatch, is_sent, expected
@@ -197,8 +212,8 @@ async def test_a_later_round_takes_a_request_only_while_it_waits_for_quota(
         later_round = await reads.join("group", time.monotonic())
         find_or_claim = later_round._find_or_claim
 
-        def find_and_let_go(key):
-            found = find_or_claim(key)
+        def find_and_let_go(key, **options):
+            found = find_or_claim(key, **options)
             may_go_on.set()
             return found
 

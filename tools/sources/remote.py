@@ -181,7 +181,7 @@ class RequestRunner:
         request: Callable[[float], T],
         *,
         patience: float = 1,
-        before: Callable[[], None] = lambda: None,
+        before: Callable[[], None] | None = None,
         throttle: Throttle | None = None,
     ) -> T:
         """Send a request with a time limit and retries, and return its result.
@@ -192,7 +192,7 @@ class RequestRunner:
                 the kind of request: after one has stalled, others of its kind fail immediately.
             request: Takes its time limit in seconds, and raises `SourceError` if it fails.
             patience: Multiplies the time limit.
-            before: Is called before each attempt.
+            before: Waits for a quota, before each attempt.
             throttle: Gives each attempt a slot. The time limit starts once the attempt has one.
         """
         seconds = self.timeout_seconds * patience
@@ -210,7 +210,8 @@ class RequestRunner:
             send = partial(self._send_once, request, kind=kind, seconds=seconds, throttle=throttle)
             if self._read_round:
                 return self._read_round.fetch((who, key), before, send)
-            before()
+            if before:
+                before()
             return send()
 
         def send_with_retries() -> T:
