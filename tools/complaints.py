@@ -55,6 +55,9 @@ _AGAINST_USUAL = (
     r"(?:normal(?:ly)?|usual(?:ly)?|expect(?:ed)?|typical|should)"
     r"(?! (?:time|duration|run ?time|speed|takes?))"
 )
+# "No readings for yesterday" is about data, and "no errors for yesterday" is not.
+_NOT_DATA = r"(?:run|job|task|dag|batch|log|error|failure|alert|page|problem|issue)(?:e?s)?"
+_A_DAY = r"(?:yesterday|today|(?:last )?(?:mon|tues|wednes|thurs|fri|satur|sun)day|\d{4}-\d\d-\d\d)"
 _PHRASES: dict[Complaint, str] = {
     "failed": r"fail(?:s|ed|ing|ures?)?|die[ds]?|breaks?|broken?|crash(?:e[ds]|ing)?|errors?|red",
     "late": r"late|delay(?:s|ed)?|overdue|on time|behind|lagging|sla"
@@ -63,7 +66,8 @@ _PHRASES: dict[Complaint, str] = {
     rf"|(?:not|never|\w+n't|stopped){_FEW_WORDS} (?:updat|refresh|arriv|land)(?:e|ed|ing)?"
     r"|(?:old|yesterday's) (?:data|numbers|figures)|(?:is|are|looks?) old",
     "missing": r"missing(?! values?)|empty(?! values?| strings?)|gaps?|holes?"
-    r"|(?:no|zero|0) (?:new )?(?:data|rows|records)",
+    r"|(?:no|zero|0) (?:new )?(?:data|rows|records)"
+    rf"|(?:nothing|(?:no|zero) (?:(?!{_NOT_DATA}\b)\w+ ){{0,1}}(?!{_NOT_DATA}\b)\w+) for {_A_DAY}",
     "too_few_rows": rf"(?:few|fewer|less|missing|lost|losing|half|enough){_FEW_WORDS} {_ROWS}"
     rf"|{_ROWS}{_FEW_WORDS} (?:{_FELL}|down|missing|lost)|(?:low|drop in){_FEW_WORDS} {_ROWS}"
     r"|too (?:few|small)|so few|fewer|incomplete|thin|smaller than"

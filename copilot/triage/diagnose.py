@@ -16,7 +16,7 @@ from copilot.triage.exposures import add_exposures
 from copilot.triage.finding import CheckResult, Finding
 from copilot.triage.outages import add_outage
 from copilot.triage.scope import widen
-from copilot.triage.scope.doubted_days import resolve_doubted_day
+from copilot.triage.scope.doubted_days import resolve_doubted_day, resolve_empty_day
 from copilot.triage.scope.inventory import Inventory, build_inventory
 from copilot.triage.scope.log_mentions import confirm_in_logs
 from copilot.triage.scope.named_columns import resolve_columns
@@ -47,6 +47,7 @@ async def run_triage(
     asked_scope = inventory.scope
     inventory = await widen.include_composer_project(inventory, tool_client)
     subject = resolve_question(asked_scope, inventory.history.runs, inventory.tables)
+    subject, inventory = resolve_empty_day(asked_scope, subject, inventory)
     if tool_client.has_tool(CONTENTS_TOOL):
         subject, inventory = resolve_doubted_day(asked_scope, subject, inventory)
     inventory = await include_schedulers(inventory, subject, tool_client)

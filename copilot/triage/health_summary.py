@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
 from copilot.domain.report import Evidence
 from copilot.evidence.citations import cite
@@ -48,7 +49,7 @@ async def summarize_health(health: HealthContext, *, were_keys_counted: bool) ->
     if retried_failures:
         text += ", after an earlier failure"
     if not is_past and not nearby_failures and _was_data_measured(health):
-        text += ", and the data is up to date"
+        text += _describe_freshness(health)
     advice = [] if were_keys_counted else _warn_of_spike(health)
     advice += _list_advice(health, successes, nearby_failures)
     return HealthSummary(f"{text}.", evidence, advice)
@@ -105,6 +106,18 @@ def _cite_latest_data(health: HealthContext) -> list[Evidence]:
         for name, volume in health.volumes.items()
     ]
     return evidence[-_MAX_CITED_TABLES:]
+
+
+def _describe_freshness(health: HealthContext) -> str:
+    """Return the clause about the data. A table without yesterday needs a known arrival time."""
+    now = health.now
+    for state in health.table_states:
+        if now and state.rows_by_day and state.usual_delay is None:
+            yesterday = now.date() - timedelta(days=1)
+            if state.is_missing_day(yesterday):
+                name = shorten_table_name(state.name)
+                return f"; {name} has no rows for {yesterday}, and nothing shows when they are due"
+    return ", and the data is up to date"
 
 
 def _was_data_measured(health: HealthContext) -> bool:

@@ -41,7 +41,20 @@ async def reach_verdict(results: Sequence[CheckResult], context: DetectionContex
     if root is None or root.name in _CONTENTS_CHECKS:
         finding = finding.with_remark(_describe_undue_day(results, finding))
     other_failures = _describe_other_failures(context, finding.diagnosis)
+    if root is None or root.kind != "failure":
+        finding = _name_failure_elsewhere(finding, context)
     return finding.with_advice(last=other_failures).with_checks(results)
+
+
+def _name_failure_elsewhere(finding: Finding, context: DetectionContext) -> Finding:
+    """Return the finding with the open failures that could not be tied to the question."""
+    if context.failures or not context.failures_elsewhere:
+        return finding
+    names = join_names(run.full_name for run in context.failures_elsewhere)
+    if finding.diagnosis.status == "inconclusive":
+        finding = finding.with_remark(f"a failure is open in {names}, which may be related")
+    advice = f"A failure is open in {names}. To see it, run: sre-copilot status"
+    return finding.with_advice(last=[advice])
 
 
 def _describe_undue_day(results: Sequence[CheckResult], finding: Finding) -> str | None:
@@ -104,7 +117,7 @@ async def _judge_health(context: DetectionContext, results: Sequence[CheckResult
         reasons = " ".join(check.detail for check in unproven[:_MAX_REASONS_IN_SUMMARY])
         diagnosis = Diagnosis(
             status="inconclusive",
-            summary=f"No run is failing. {reasons}",
+            summary=reasons if health.has_failures else f"No run is failing. {reasons}",
             evidence=summary.evidence,
             advice=_list_advice(unproven),
         )
@@ -161,7 +174,7 @@ def _explain_unread_evidence(health: HealthContext) -> Diagnosis | None:
         return None
     if any(state.read_error for state in health.table_states):
         return _inconclusive(
-            "No run is failing, but whether the data is there could not be checked.",
+            health.summarize_problem("whether the data is there could not be checked."),
             "The gaps say which tables, and why.",
         )
     return _inconclusive(

@@ -300,7 +300,9 @@ class Run(Fact):
 
     def without_details(self) -> Self:
         """Return the run without its large fields, for a listing."""
-        return self.model_copy(update={"code": "", "settings": {}, "details": {}, "spec": {}})
+        # Triage reads the log of a good task only if the task may run dbt.
+        spec = {"dbt_use": self.spec["dbt_use"]} if self.spec.get("dbt_use") else {}
+        return self.model_copy(update={"code": "", "settings": {}, "details": {}, "spec": spec})
 
     def merge_with(self, other: Self) -> Self:
         """Merge two records of one run. The newer sets the state, and the older fills blanks."""

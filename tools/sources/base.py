@@ -118,11 +118,12 @@ class Focus:
 
 @dataclass(frozen=True)
 class Outlet:
-    """An asset that an Airflow task declares that it writes."""
+    """An asset that an Airflow task declares that it writes, or with `is_inlet`, reads."""
 
     dag: str
     task: str
     uri: str
+    is_inlet: bool = False
 
 
 def catch_source_errors(question: Callable[[], SourceAnswer[T]]) -> Iterator[T | SourceNote]:
@@ -221,7 +222,7 @@ class Source:
         return ()
 
     def outlets(self) -> SourceAnswer[Outlet]:
-        """Return the outlets of every task."""
+        """Return the outlets and inlets of every task."""
         return ()
 
     def dbt_models(self) -> SourceAnswer[DbtAlias]:

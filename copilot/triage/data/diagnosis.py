@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime
 from copilot.domain.report import Diagnosis, Evidence, Origin
 from copilot.evidence.citations import cite, cite_part
 from copilot.triage.data.commits import SqlChange, find_guilty_change
+from copilot.triage.data.repeated_loads import describe_reload, describe_repeated_loads
 from copilot.triage.data.task_order import list_possible_inputs
 from copilot.triage.detectors.context import HealthContext, join_names
 from copilot.triage.finding import Finding
@@ -149,7 +150,7 @@ class DataFault:
             return text
         loads = self._list_repeated_loads()
         if loads:
-            return f"it was loaded {len(loads)} times"
+            return describe_repeated_loads(loads)
         if may_have_inputs:
             return "which tables its task reads is not known"
         if self.may_be_real:
@@ -161,7 +162,14 @@ class DataFault:
             return []
         states = (state for state in self._health.table_states if state.name == self._origin.table)
         state = next(states, None)
-        return state.list_repeated_loads(self.first.day) if state else []
+        if state is None:
+            return []
+        # Clearing a task replaces its record, so its two loads are one run.
+        cleared = [
+            run for run in state.writers if run.cleared_success and run.partition == self.first.day
+        ]
+        is_loaded = self._origin.mechanism == "source"
+        return state.list_repeated_loads(self.first.day) or (cleared[:1] if is_loaded else [])
 
     def _list_evidence(self, change: SqlChange | None) -> Iterator[Evidence]:
         first_name = shorten_table_name(self.first.table)
@@ -197,7 +205,9 @@ class DataFault:
         elif self.may_be_real:
             yield f"Ask the owners of {name} whether the change{days} is real, before any fix."
         else:
-            yield f"{self._describe_correction()} in {name}{days}, or load those days again."
+            writers = self._health.inventory.history.list_writers(origin.table)
+            reload = describe_reload(origin.table, writers)
+            yield f"{self._describe_correction()} in {name}{days}, or {reload}."
         if impact:
             tables = join_names(map(shorten_table_name, impact))
             yield f"Once the data is corrected, {tables} must be rebuilt{days}."

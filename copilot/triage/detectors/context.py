@@ -1,6 +1,7 @@
 """Holds the evidence that detectors share. Each part is loaded once, when it is first needed."""
 
 import asyncio
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -10,7 +11,12 @@ from copilot.domain.report import Diagnosis
 from copilot.evidence.client import ToolClient
 from copilot.evidence.lineage import LineageGraph, fetch_lineage
 from copilot.evidence.run_data import find_run_data
-from copilot.evidence.run_history import get_start_time, list_last_scheduled_runs, list_latest_runs
+from copilot.evidence.run_history import (
+    get_start_time,
+    is_ad_hoc,
+    list_last_scheduled_runs,
+    list_latest_runs,
+)
 from copilot.evidence.run_timing import is_running_normally
 from copilot.evidence.table_history import TableState, Volume, list_table_gaps, read_table_state
 from copilot.triage.finding import Finding
@@ -18,12 +24,18 @@ from copilot.triage.scope import widen
 from copilot.triage.scope.inventory import Inventory
 from copilot.triage.scope.question import QuestionSubject
 from tools.actions.plan import Situation
-from tools.names import shorten_table_name
+from tools.names import shorten_table_name, split_words
 from tools.records import Gap, Run
 
 _MAX_TABLES = 60
 _MAX_LISTED_NAMES = 5
 _COMPLAINTS_ABOUT_RUNS = ("failed", "slow")
+# In "did the data load run?" and "is the report job ok?", the word only says which job is meant.
+_DATA_WORD = re.compile(
+    r"(?<![\w./-])(?:data|rows|records|tables?|numbers|figures|(?P<product>reports?|dashboards?))"
+    r"(?![\w/-]|\.\w)(?! (?:\w+ )?(?:job|dag|task|pipeline|batch|run|ran|succeed|finish|fail))",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +57,7 @@ class HealthContext:
     is_exact: bool
     """The question selected these very runs, so their days are checked and not today."""
     has_failures: bool
+    """Some run is failing, whether or not the question is about it."""
 
     @property
     def now(self) -> datetime | None:
@@ -181,6 +194,32 @@ class DetectionContext:
         return history.list_open_failures(run for run in history.runs if run.pipeline in stopped)
 
     @cached_property
+    def failures_elsewhere(self) -> list[Run]:
+        """The open failures of the jobs that the question is not about. Newest first."""
+        own_jobs = {(run.pipeline, run.job) for run in [*self.runs, *self.failures]}
+        others = [
+            run
+            for run in self.inventory.history.runs
+            if (run.pipeline, run.job) not in own_jobs and not is_ad_hoc(run)
+        ]
+        if self.subject.left_out and not self.inventory.scope.prose:
+            # Only the retired DAGs are outside such a question.
+            return []
+        return self.inventory.list_open_failures(others)
+
+    @cached_property
+    def mentions_data(self) -> bool:
+        """Whether the question speaks of data, and not only of whether a job ran."""
+        scope = self.inventory.scope
+        if scope.complaints and set(scope.complaints) <= set(_COMPLAINTS_ABOUT_RUNS):
+            return False
+        job_words = {word for run in self.runs for word in split_words(run.full_name)}
+        return any(
+            not match["product"] or match["product"].lower() not in job_words
+            for match in _DATA_WORD.finditer(scope.prose)
+        )
+
+    @cached_property
     def has_current_failure(self) -> bool:
         """Whether a failure is one that was asked for, or one that no good run has followed."""
         if self.subject.is_exact:
@@ -244,7 +283,7 @@ class DetectionContext:
             tool_client=self.tool_client,
             gaps=gaps,
             is_exact=self.subject.is_exact,
-            has_failures=bool(self.failures),
+            has_failures=bool(self.failures or self.failures_elsewhere),
         )
 
     def _build_table_limit_gap(
@@ -283,7 +322,20 @@ class DetectionContext:
         tables = list(self.subject.tables)
         for run in runs:
             tables += run.outputs
-        return list(dict.fromkeys(tables))
+        return list(dict.fromkeys(tables or self._list_nearby_tables(runs)))
+
+    def _list_nearby_tables(self, runs: list[Run]) -> list[str]:
+        """Return what tasks that write no known table read, or else the tables of their DAGs."""
+        complaints = set(self.inventory.scope.complaints) - set(_COMPLAINTS_ABOUT_RUNS)
+        if not complaints and not self.mentions_data:
+            return []
+        tasks = [run for run in runs if run.traits.is_orchestrator]
+        inputs = [table for task in tasks for table in task.inputs]
+        if inputs:
+            return inputs
+        dags = {(task.site, task.pipeline) for task in tasks}
+        siblings = [run for run in self.inventory.history.runs if (run.site, run.pipeline) in dags]
+        return [table for run in siblings for table in (*run.outputs, *run.inputs)]
 
 
 def join_names(names: Iterable[str]) -> str:

@@ -71,6 +71,7 @@ def _has_volume_drop(health: HealthContext, table: str) -> bool:
 def find_early_run(health: HealthContext, output: TableState, day: date) -> EarlyRun | None:
     """Return the run that wrote the table's day, if an input got that day's rows only later."""
     run = next((run for run in output.writers if run.partition == day), None)
+    run = run or _find_undated_build(output, day)
     if run is None or run.state != "succeeded":
         return None
     parents = health.lineage.list_parents(output.name)
@@ -83,6 +84,14 @@ def find_early_run(health: HealthContext, output: TableState, day: date) -> Earl
                 run=run, day=day, output=output, late_input=state, late_partition=partition
             )
     return None
+
+
+def _find_undated_build(output: TableState, day: date) -> Run | None:
+    """Return the table's latest run, if it names no day and began after this one had ended."""
+    run = next(iter(output.writers), None)
+    if run is None or run.partition or get_start_time(run).date() <= day:
+        return None
+    return run
 
 
 async def explain_early_run(health: HealthContext, early_run: EarlyRun) -> Finding:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from copilot.domain.report import Diagnosis, Evidence, Origin
-from copilot.evidence.citations import cite_part
+from copilot.evidence.citations import cite, cite_part
 from copilot.evidence.client import ToolClient
 from copilot.evidence.lineage import fetch_lineage
 from copilot.evidence.run_history import get_start_time
@@ -29,6 +29,7 @@ from copilot.triage.origin.changes import OriginEvidence, find_origin, is_missin
 from copilot.triage.origin.commits import find_origin_in_commits
 from copilot.triage.origin.context import gather_origin_context
 from copilot.triage.rerun_blockers import check_rerun
+from copilot.triage.scope.hidden_failures import is_hidden_failure
 from copilot.triage.scope.inventory import Inventory, analyze_log
 from copilot.triage.scope.situation import build_situation
 from copilot.triage.waiting.queue_failures import find_queue_failure
@@ -54,7 +55,8 @@ class FailedRunDetector(Detector):
         if not context.runs:
             return self.skipped(context.job_names, "No runs were found.")
         if not context.failures:
-            return self.passed(context.job_names, "No run is failing.")
+            subject = "None of these jobs" if context.failures_elsewhere else "No run"
+            return self.passed(context.job_names, f"{subject} is failing.")
         newest = context.failures[0]
         failed = await _find_furthest_upstream(context.failures, context.tool_client)
         explain = partial(
@@ -122,7 +124,8 @@ async def explain_failure(
     evidence += await _cite_upstream_error(root.origin, attempt, tool_client)
     evidence += [*rerun.evidence, *root.commit_evidence, *background.evidence]
     evidence += error_evidence[1:]
-    if not error_evidence or not run.traits.is_inferred:
+    is_hidden = is_hidden_failure(attempt.listed_run)
+    if not is_hidden and (not error_evidence or not run.traits.is_inferred):
         evidence += citations.cite_failure(run, attempt.analyses)
     evidence += _cite_impact(attempt, impact)
 
@@ -154,7 +157,23 @@ async def explain_failure(
         cautions=rerun.cautions,
         renamed_column=fault.rename,
     )
-    return refine_failure(finding, attempt, measurement, tool_client)
+    finding = refine_failure(finding, attempt, measurement, tool_client)
+    return _add_hiding_task(finding, attempt)
+
+
+def _add_hiding_task(finding: Finding, attempt: FailedAttempt) -> Finding:
+    """Return the finding with the task that succeeded in spite of the failure, if there is one."""
+    task = next(filter(is_hidden_failure, [attempt.listed_run, *attempt.other_records]), None)
+    if task is None:
+        return finding
+    as_recorded = task.model_copy(update={"state": "succeeded"})
+    advice = (
+        f"Make {task.full_name} fail when dbt does: put `set -o pipefail` before a pipe, and "
+        "remove any `|| true`. Once the error is corrected, clear the task in Airflow."
+    )
+    finding = finding.with_remark(f"The task {task.full_name} hid dbt's failure, and is green.")
+    finding = finding.with_evidence_after_error([cite(as_recorded, "Airflow shows a success")])
+    return finding.with_advice(last=[advice])
 
 
 async def _settle_cause(

@@ -16,6 +16,7 @@ from copilot.triage.detectors.base import HealthDetector
 from copilot.triage.detectors.context import HealthContext, join_names
 from copilot.triage.detectors.early_run import explain_early_run, find_early_run
 from copilot.triage.detectors.failed_run import explain_failure
+from copilot.triage.detectors.owed_days import find_owed_day, have_landed, list_dated_inputs
 from copilot.triage.detectors.upstream_failure import find_failure_with_missing_day
 from copilot.triage.failed_attempt import list_logs_of
 from copilot.triage.finding import CheckResult, Finding
@@ -67,7 +68,7 @@ def _find_missing_day(health: HealthContext, state: TableState) -> date | None:
     if is_being_written or health.now is None:
         return None
     if state.usual_delay is None and not state.periods:
-        return _find_day_built_without(health, state)
+        return _find_day_built_without(health, state) or find_owed_day(health, state, health.now)
     return state.find_overdue_day(health.now)
 
 
@@ -221,8 +222,7 @@ def _diagnose_unbuilt_table(
     """Return the diagnosis for a table that lacks a day which its inputs are not known to lack."""
     name = shorten_table_name(state.name)
     problem = f"{name} has no rows for {day}"
-    parents = health.lineage.list_parents(state.name)
-    inputs = [other for other in health.table_states if other.name in parents]
+    inputs = list_dated_inputs(health, state.name)
     if any(day in other.rows_by_day for other in inputs):
         problem += ", but its inputs do"
     advice = [f"Check the job that writes {name}, then rebuild the affected tables in order."]
@@ -244,6 +244,9 @@ def _diagnose_unbuilt_table(
         reason = "its job has run since, and did not add them"
         if any(other.has_landed_after(day, writer.ended) for other in inputs):
             reason = "its job last ran before they arrived"
+        elif state.usual_delay is None and not have_landed(inputs, day, writer.ended):
+            reason = "its job has run since that day, perhaps before they arrived"
+            advice = [f"Rebuild the affected tables in order. If {day} stays empty, check the job."]
     return Diagnosis(
         status="diagnosed",
         summary=f"{problem}: {reason}.",

@@ -8,6 +8,7 @@ from copilot.domain.report import Diagnosis, Origin
 from copilot.evidence.citations import cite
 from copilot.evidence.table_history import Volume
 from copilot.triage.data.filling import list_filling_tables
+from copilot.triage.data.repeated_loads import describe_repeated_loads
 from copilot.triage.detectors.base import HealthDetector
 from copilot.triage.detectors.context import DetectionContext, HealthContext, join_names
 from copilot.triage.finding import CheckResult, Finding
@@ -106,7 +107,7 @@ async def explain_volume_change(
     loads = change.repeated_loads
     summary = health.summarize_problem(f"{change.volume.description} for {day}")
     if loads:
-        summary += f": it was loaded {len(loads)} times"
+        summary += f": {describe_repeated_loads(loads)}"
     load_evidence = [cite(run, "A load of that day") for run in loads[:_MAX_CITED_LOADS]]
     name = shorten_table_name(change.table)
     diagnosis = Diagnosis(

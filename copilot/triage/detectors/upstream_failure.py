@@ -5,6 +5,7 @@ from functools import partial
 from itertools import product
 
 from copilot.evidence.run_history import is_ad_hoc
+from copilot.evidence.run_identity import have_same_parent
 from copilot.triage.detectors.asset_producers import find_failed_producer
 from copilot.triage.detectors.base import HealthDetector
 from copilot.triage.detectors.context import DetectionContext, HealthContext, join_names
@@ -77,10 +78,24 @@ class UpstreamFailureDetector(HealthDetector):
 def _find_open_failure(health: HealthContext, tables: Sequence[str]) -> Run | None:
     history = health.inventory.history
     for table in tables:
-        failures = history.list_open_failures(history.list_writers(table))
+        writers = history.list_writers(table)
+        failures = history.list_open_failures(writers) or _list_blockers(writers, health)
         if failures:
             return failures[0]
     return None
+
+
+def _list_blockers(writers: Sequence[Run], health: HealthContext) -> list[Run]:
+    """Return the open failures, such as a sensor's, that kept one of these tasks from starting."""
+    history = health.inventory.history
+    tasks = [run for run in writers if run.state == "blocked" and run.traits.is_orchestrator]
+    if not tasks:
+        return []
+    return history.list_open_failures(
+        run
+        for run in history.runs
+        if run.broke and any(have_same_parent(task, run) for task in tasks)
+    )
 
 
 def find_failure_with_missing_day(health: HealthContext, tables: Sequence[str]) -> Run | None:

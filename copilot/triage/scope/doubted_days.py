@@ -1,12 +1,15 @@
 """Reads a remark on a day that has no run, such as "2026-03-14 looks inflated", as about data."""
 
+import re
 from dataclasses import replace
 
 from copilot.triage.scope.inventory import Inventory
 from copilot.triage.scope.question import QuestionSubject, resolve_question
-from tools.complaints import find_complaints
+from tools.complaints import Complaint, find_complaints
 from tools.scope import Scope
 from tools.table_claims import KnownNames, has_unfamiliar_remark, mentions_job, split_clauses
+
+_ABOUT_RUNS = re.compile(r"\b(?:runs?|ran|schedule[ds]?|batch(?:es)?)\b", re.IGNORECASE)
 
 
 def resolve_doubted_day(
@@ -28,10 +31,26 @@ def resolve_doubted_day(
         is_doubt = is_about_table or has_unfamiliar_remark(scope.prose, names)
     if not is_doubt:
         return subject, inventory
-    doubted = resolve_question(_add_doubt(scope), runs, inventory.tables)
+    doubted = resolve_question(_add_complaint(scope, "wrong_values"), runs, inventory.tables)
     if doubted.unmatched_name:
         return subject, inventory
-    return doubted, replace(inventory, scope=_add_doubt(inventory.scope))
+    return doubted, replace(inventory, scope=_add_complaint(inventory.scope, "wrong_values"))
+
+
+def resolve_empty_day(
+    scope: Scope, subject: QuestionSubject, inventory: Inventory
+) -> tuple[QuestionSubject, Inventory]:
+    """Return the subject and the inventory for "a gap on Monday", if that day has no run."""
+    if not subject.unmatched_name or not scope.dates or not inventory.tables:
+        return subject, inventory
+    if "missing" not in scope.complaints or _ABOUT_RUNS.search(scope.prose):
+        return subject, inventory
+    doubted = resolve_question(
+        _add_complaint(scope, "too_few_rows"), inventory.history.runs, inventory.tables
+    )
+    if doubted.unmatched_name:
+        return subject, inventory
+    return doubted, replace(inventory, scope=_add_complaint(inventory.scope, "too_few_rows"))
 
 
 def _has_remark_apart_from_failure(question: str, names: KnownNames) -> bool:
@@ -42,6 +61,6 @@ def _has_remark_apart_from_failure(question: str, names: KnownNames) -> bool:
     return any(has_unfamiliar_remark(remark, names) for remark in remarks)
 
 
-def _add_doubt(scope: Scope) -> Scope:
+def _add_complaint(scope: Scope, complaint: Complaint) -> Scope:
     """Return the scope with a complaint, so that `healthy` needs the tables to be compared."""
-    return scope.model_copy(update={"complaints": (*scope.complaints, "wrong_values")})
+    return scope.model_copy(update={"complaints": (*scope.complaints, complaint)})

@@ -100,10 +100,11 @@ class TaskLinker:
 
         tables_by_task = {}
         for key, instances in instances_by_task.items():
-            # Outlets take a request, and matter most when something has to run again.
-            outlets = self._reader.list_outlet_tables(key.dag, key.task) if troubled_dags else []
+            outlets = self._reader.list_outlet_tables(key.dag, key.task)
+            inlets = self._reader.list_inlet_tables(key.dag, key.task)
             logged = pending_logs[key].result() if key in pending_logs else _NO_MODELS
-            tables = self._combine(instances, logged, outlets, self._list_declared_tables(key))
+            declared = self._list_declared_tables(key)
+            tables = self._combine(instances, logged, outlets, inlets=inlets, declared=declared)
             if tables:
                 tables_by_task[key] = tables
         return tables_by_task
@@ -113,6 +114,8 @@ class TaskLinker:
         instances: list[Run],
         logged: LoggedModels,
         outlets: Sequence[str | None],
+        *,
+        inlets: Sequence[str],
         declared: Sequence[str],
     ) -> _TaskTables | None:
         """Return what dbt, SQL files, outlets and settings say that a task writes, if anything."""
@@ -126,7 +129,7 @@ class TaskLinker:
         in_sql = self._reader.read_sql_tables(_list_sql_files(instances))
         for table, mode in in_sql.modes.items():
             modes[table] = modes.get(table) or mode
-        if not modes:
+        if not modes and not inlets:
             return None
 
         dbt_use = _find_dbt_use(instances)
@@ -138,7 +141,7 @@ class TaskLinker:
             # The program that runs a SQL file may write other tables too.
             is_complete = bool(outlets) and all(outlets)
         parents = [parent for model in logged.models for parent in model.parents]
-        parents += in_sql.inputs
+        parents += [*in_sql.inputs, *inlets]
         return _TaskTables(
             modes=modes,
             inputs=[table for table in dict.fromkeys(parents) if table not in modes],
@@ -171,7 +174,9 @@ class TaskLinker:
         if not ended:
             return _NO_MODELS
         latest = self._reader.read_models_in_log(ended[0])
-        last_good = next((task for task in ended if task.state == "succeeded"), None)
+        # A task can succeed although dbt stopped before it named any model.
+        candidates = ended if latest.models else ended[1:]
+        last_good = next((task for task in candidates if task.state == "succeeded"), None)
         if latest.is_complete or last_good is None:
             return latest
         usual = self._reader.read_models_in_log(last_good)

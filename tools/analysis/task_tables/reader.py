@@ -13,7 +13,7 @@ from tools.analysis.task_tables.dbt_models import LoggedModels, ModelIndex
 from tools.analysis.task_tables.sql_files import SqlTables, find_sql_tables
 from tools.names import ends_with_name, slugify
 from tools.records import Run
-from tools.sources.base import Source, SourceAnswer, SourceNote, catch_source_errors
+from tools.sources.base import Outlet, Source, SourceAnswer, SourceNote, catch_source_errors
 from tools.sources.remote import SingleFlight
 
 _FILE_URI = re.compile(r"(?:gs|gcs|s3a?|file|hdfs|abfss?|https?)://|/")
@@ -81,15 +81,21 @@ class TaskReader:
 
     def list_outlet_tables(self, dag: str, task: str) -> list[str | None]:
         """Return the table of each of a task's outlets, or None for one that is no known table."""
-        return [self._resolve_uri(uri) for uri in self._outlets.get((dag, task), [])]
+        assets = self._assets.get((dag, task), [])
+        return [self._resolve_uri(asset.uri) for asset in assets if not asset.is_inlet]
+
+    def list_inlet_tables(self, dag: str, task: str) -> list[str]:
+        """Return the known tables among a task's inlets."""
+        uris = [asset.uri for asset in self._assets.get((dag, task), []) if asset.is_inlet]
+        return list(filter(None, map(self._resolve_uri, uris)))
 
     @cached_property
-    def _outlets(self) -> dict[tuple[str, str], list[str]]:
-        uris_by_task = defaultdict(list)
+    def _assets(self) -> dict[tuple[str, str], list[Outlet]]:
+        assets_by_task = defaultdict(list)
         if any(source.sql_dialect for source in self._sources):
             for outlet in self._ask(lambda source: source.outlets()):
-                uris_by_task[slugify(outlet.dag), slugify(outlet.task)].append(outlet.uri)
-        return uris_by_task
+                assets_by_task[slugify(outlet.dag), slugify(outlet.task)].append(outlet)
+        return assets_by_task
 
     def _resolve_uri(self, uri: str) -> str | None:
         """Return the table in a URI such as "bigquery://acme/raw/orders" or "raw.orders"."""

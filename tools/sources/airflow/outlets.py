@@ -34,3 +34,6 @@ def list_assets(server: AirflowServer) -> list[dict[str, Any]]:
 def _parse_asset(asset: dict[str, Any]) -> Iterator[Outlet]:
     for task in asset.get("producing_tasks") or []:
         yield Outlet(dag=task["dag_id"], task=task["task_id"], uri=asset["uri"])
+    # Only Airflow 3 lists inlets.
+    for task in asset.get("consuming_tasks") or []:
+        yield Outlet(dag=task["dag_id"], task=task["task_id"], uri=asset["uri"], is_inlet=True)
