@@ -23,6 +23,7 @@ from copilot.service.archive import IncidentArchive
 from copilot.service.callers import RemoteCallers
 from copilot.service.inputs import prepare_question
 from copilot.service.investigation import Investigation
+from copilot.service.open_faults import add_faults_to_status, find_open_faults
 from copilot.service.run_actions import list_actions_by_run
 from copilot.service.status import check_status
 from copilot.triage.scope.question import is_about_another_run, is_diagnosis_request
@@ -75,7 +76,9 @@ class IncidentService(IncidentArchive):
 
         Get the connection from `connect_tools`. It caches, so each check needs a new one.
         """
-        return await check_status(connection)
+        status = await check_status(connection)
+        faults = await find_open_faults(connection.workspace, self.ledger, connection.tool_client)
+        return add_faults_to_status(status, faults)
 
     # Questions
 

@@ -42,6 +42,7 @@ from copilot.service.check_answers import answer_data_question, answer_from_chec
 from copilot.service.fix_choice import FixChooser
 from copilot.service.inputs import MAX_QUESTION_LENGTH, prepare_question
 from copilot.service.missing_days import describe_missing_days
+from copilot.service.open_faults import add_faults_to_finding, find_open_faults
 from copilot.service.refusals import list_fix_refusals
 from copilot.service.repeats import find_open_incident
 from copilot.service.rerun_requests import NO_REQUEST, RerunRequest, parse_rerun_request
@@ -251,6 +252,8 @@ class Investigation:
             tool_client.stop()
         finding, applied_rules = await self._find_cause(scope, rules, tool_client)
         finding = await note_signs_of_correction(finding, connection)
+        if report is None and finding.diagnosis.status == "healthy":
+            finding = await self._check_open_incidents(finding, scope, tool_client)
         if question is not None and workspace.settings.peers.is_configured:
             finding = await self._ask_peers(finding, tool_client)
         self._has_triaged = True
@@ -265,6 +268,17 @@ class Investigation:
             report = self._continued
         incident = report.incident if report else self._generate_incident_id(finding)
         return Proposer(incident, finding, connection, self.ledger, rules=applied_rules), notes
+
+    async def _check_open_incidents(
+        self, finding: Finding, scope: Scope, tool_client: ToolClient
+    ) -> Finding:
+        """Return a healthy finding with the open faults in data that may bear on it."""
+        if scope.complaints and set(scope.complaints) <= {"failed", "slow"} and scope.names:
+            # Whether a named job failed or was slow does not depend on the data.
+            return finding
+        tables = finding.related_tables
+        faults = await find_open_faults(self.workspace, self.ledger, tool_client, tables)
+        return add_faults_to_finding(finding, faults)
 
     async def _connect(self, scope: Scope) -> WorkspaceConnection:
         """Start the time limit, and open a connection that respects restricted sources."""

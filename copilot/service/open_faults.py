@@ -1,0 +1,156 @@
+"""Checks again the tables of open incidents about data, so that `healthy` does not contradict them.
+
+A general check looks only at row counts, so it cannot see most of what those incidents found.
+"""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from copilot.domain.report import Diagnosis, Report
+from copilot.domain.status import EnvironmentStatus, StatusProblem
+from copilot.domain.summary import add_clause
+from copilot.evidence.client import ToolClient
+from copilot.ledger.damage import DamagedRecordError
+from copilot.ledger.rows import CURRENT_CALLER
+from copilot.ledger.store import Ledger
+from copilot.triage.diagnose import NoEvidenceError, run_triage
+from copilot.triage.finding import CheckResult, Finding
+from copilot.workspace.workspace import Workspace
+from tools.names import shorten_table_name
+from tools.records import Gap
+from tools.scope import parse_scope
+
+_MAX_AGE = timedelta(days=3)
+_INCIDENTS_SEARCHED = 30
+# Each check queries the warehouse.
+_MAX_CHECKED = 3
+
+
+@dataclass(frozen=True)
+class OpenFault:
+    """An open incident about data, whose tables are not shown to be sound now."""
+
+    report: Report
+    current: Diagnosis | None
+    """What is still wrong, or None if the check could not tell."""
+
+    @property
+    def text(self) -> str:
+        """A sentence that names the incident and its fault."""
+        if self.current:
+            return f"Incident {self.report.incident} is still open: {self.current.summary}"
+        return f"Incident {self.report.incident} may still be open: {self.report.summary}"
+
+
+async def find_open_faults(
+    workspace: Workspace, ledger: Ledger, tool_client: ToolClient, tables: Collection[str] = ()
+) -> list[OpenFault]:
+    """Return the open faults that touch these tables, or all of them if no table is given."""
+    reports = _list_open_incidents(workspace, ledger)
+    if tables:
+        reports = [report for report in reports if set(_list_tables(report)) & set(tables)]
+    faults = [OpenFault(report, None) for report in reports[_MAX_CHECKED:]]
+    for report in reversed(reports[:_MAX_CHECKED]):
+        current = await _check_again(report, tool_client)
+        if current and current.status == "healthy":
+            continue
+        is_confirmed = current and current.origin and current.origin.asset in _list_tables(report)
+        faults.insert(0, OpenFault(report, current if is_confirmed else None))
+    return faults
+
+
+def add_faults_to_finding(finding: Finding, faults: list[OpenFault]) -> Finding:
+    """Return a healthy finding that names the faults. One that is confirmed forbids `healthy`."""
+    finding = finding.with_gaps(first=_list_doubts(faults))
+    confirmed = [fault for fault in faults if fault.current]
+    if not confirmed:
+        return finding
+    finding = finding.with_changes(status="inconclusive", summary=confirmed[0].text)
+    advice = [f"See what is left to do: sre-copilot resume {f.report.incident}" for f in confirmed]
+    checks = [
+        CheckResult(
+            name="open_incident", subject=fault.report.incident, result="failed", detail=fault.text
+        )
+        for fault in confirmed
+    ]
+    return finding.with_advice(first=advice).with_checks(checks).with_short_summary()
+
+
+def add_faults_to_status(status: EnvironmentStatus, faults: list[OpenFault]) -> EnvironmentStatus:
+    """Return the status with a problem for each confirmed fault that it does not list yet."""
+    problems = list(status.problems)
+    for fault in faults:
+        listed_tables = {table for problem in problems for table in problem.tables}
+        tables = _list_tables(fault.report)
+        if fault.current is None or tables[0] in listed_tables:
+            continue
+        remark = f"incident {fault.report.incident} is still open"
+        problem = StatusProblem(
+            kind="data",
+            cause=fault.current.cause,
+            summary=add_clause(fault.current.summary, remark),
+            runs=[],
+            tables=tables,
+            question=_write_question(fault.report),
+        )
+        problems.append(problem)
+    changes: dict[str, object] = {"gaps": [*status.gaps, *_list_doubts(faults)]}
+    if len(problems) > len(status.problems):
+        is_diagnosed = any(problem.cause for problem in problems)
+        changes["status"] = "diagnosed" if is_diagnosed else "inconclusive"
+        changes["problems"] = problems
+        changes["summary"] = "1 problem." if len(problems) == 1 else f"{len(problems)} problems."
+    return status.model_copy(update=changes)
+
+
+def _list_doubts(faults: list[OpenFault]) -> list[Gap]:
+    return [Gap(kind="note", text=fault.text) for fault in faults if fault.current is None]
+
+
+def _list_open_incidents(workspace: Workspace, ledger: Ledger) -> list[Report]:
+    """Return the newest unrecovered incident for each table and day. A caller gets only its own."""
+    if workspace.environment_ref is None or not workspace.is_live:
+        return []
+    caller = CURRENT_CALLER.get()
+    since = datetime.now(UTC) - _MAX_AGE
+    reports: dict[object, Report] = {}
+    for found in ledger.list_findings(workspace.name, since, _INCIDENTS_SEARCHED):
+        if not _is_about_data(found) or (caller and found.caller != caller):
+            continue
+        with suppress(DamagedRecordError):
+            if ledger.read_environment_ref(found.incident) == workspace.environment_ref:
+                key = (_list_tables(found)[0], found.day)
+                reports.setdefault(key, ledger.read_report(found.incident))
+    return [report for report in reports.values() if report.recovered_at is None]
+
+
+def _is_about_data(report: Report) -> bool:
+    if report.status != "diagnosed" or report.failed_runs or report.error:
+        return False
+    if report.origin is None or report.origin.asset is None:
+        return False
+    return report.kind == "data" or report.origin.change == "late_data"
+
+
+def _list_tables(report: Report) -> list[str]:
+    """Return the table in which the fault began, and then those that it affects."""
+    origin = report.origin.asset if report.origin else None
+    return list(dict.fromkeys(filter(None, [origin, *report.impact])))
+
+
+def _write_question(report: Report) -> str:
+    """Return a question about the first and the last table, since either may be corrected alone."""
+    tables = _list_tables(report)
+    names = " and ".join(dict.fromkeys(map(shorten_table_name, (tables[0], tables[-1]))))
+    day = f" for {report.day}" if report.day else ""
+    return f"is the data wrong in {names}{day}?"
+
+
+async def _check_again(report: Report, tool_client: ToolClient) -> Diagnosis | None:
+    try:
+        finding = await run_triage(parse_scope(_write_question(report)), tool_client)
+    except NoEvidenceError:
+        return None
+    return finding.diagnosis
