@@ -88,6 +88,7 @@ def _check_airflow(workspace: Workspace) -> Iterator[DoctorResult]:
     address = workspace.settings.estate.airflow
     if not address:
         return
+    from copilot.cli.doctor_tasks import check_task_tables
     from tools.sources.airflow.source import AirflowSource
     from tools.sources.connect import connect_sources
 
@@ -109,6 +110,7 @@ def _check_airflow(workspace: Workspace) -> Iterator[DoctorResult]:
         yield _failed("Airflow", error)
     if not errors:
         yield _passed("Airflow", f"{len(runs)} recent task(s) are readable")
+        yield from check_task_tables(workspace)
     if health or not errors:
         yield from _check_scheduler(health)
 

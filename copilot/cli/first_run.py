@@ -203,6 +203,11 @@ def _list_next_steps(settings: Settings) -> Iterator[str]:
     has_login = os.environ.get(TOKEN_VARIABLE) or os.environ.get(USERNAME_VARIABLE)
     if airflow and not is_composer(airflow) and not has_login:
         yield f"For Airflow, set {USERNAME_VARIABLE} and {PASSWORD_VARIABLE}, or {TOKEN_VARIABLE}."
+    if airflow and not settings.estate.task_tables:
+        yield (
+            "A task's data is checked only if dbt, a SQL file or an outlet names its tables. "
+            "doctor lists the other tasks: add them to task_tables under [estate]."
+        )
     yield "To check the set-up, run: sre-copilot doctor"
     yield "To see what is wrong, run: sre-copilot status"
 
