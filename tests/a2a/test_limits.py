@@ -4,7 +4,11 @@ import json
 import threading
 
 import pytest
+from a2a.server.cluster.version import TaskVersion
+from a2a.types import Task, TaskState, TaskStatus
 
+from copilot.a2a.server.store import TaskDatabase, build_call_context
+from copilot.ledger.store import Ledger
 from tests.support.a2a_harness import (
     HTTP,
     QUESTION,
@@ -108,3 +112,16 @@ def test_it_does_not_start_on_doubtful_settings(cli, isolated, settings, flag, f
     (isolated / "sre-copilot.toml").write_text(settings)
     refused = cli("serve", flag)
     assert (refused.code, fragment in refused.err) == (2, True)
+
+
+async def test_only_a_callers_own_paused_tasks_count_toward_their_limit(isolated):
+    database = TaskDatabase(Ledger())
+    await database.open()
+    paused, working = TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_WORKING
+    for number, (owner, task_state) in enumerate([("a", paused), ("a", working), ("b", paused)]):
+        task = Task(id=str(number), context_id="context", status=TaskStatus(state=task_state))
+        context = build_call_context(owner)
+        await database.tasks.save(task, prev_version=TaskVersion.MISSING, context=context)
+    counts = [await database.count_paused_tasks(owner) for owner in "abc"]
+    await database.close()
+    assert counts == [1, 1, 0]

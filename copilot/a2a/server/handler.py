@@ -186,9 +186,7 @@ class A2ARequestHandler(DefaultRequestHandler):
         return record
 
     async def _check_paused_task_limit(self, caller_name: str) -> None:
-        query = ListTasksRequest(status=TaskState.TASK_STATE_INPUT_REQUIRED, page_size=1)
-        paused = await self._database.tasks.list(query, build_call_context(caller_name))
-        if paused.total_size >= _MAX_PAUSED_TASKS_PER_CALLER:
+        if await self._database.count_paused_tasks(caller_name) >= _MAX_PAUSED_TASKS_PER_CALLER:
             raise _build_limit_error(
                 f"You have the limit of {_MAX_PAUSED_TASKS_PER_CALLER:,} paused tasks. "
                 "Answer or cancel some."

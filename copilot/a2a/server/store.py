@@ -24,7 +24,7 @@ from a2a.server.tasks.database_push_notification_config_store import (
     DatabasePushNotificationConfigStore,
 )
 from a2a.utils.errors import InternalError
-from sqlalchemy import URL, Index, delete, event, select, text
+from sqlalchemy import URL, Index, delete, event, func, select, text
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
@@ -46,6 +46,7 @@ _TASK_RETENTION = timedelta(days=30)
 _SQLITE_QUEUE_TIMEOUT_SECONDS = 120
 _PAUSED_STATE = "TASK_STATE_INPUT_REQUIRED"
 _UNFINISHED_STATES = (_PAUSED_STATE, "TASK_STATE_SUBMITTED", "TASK_STATE_WORKING")
+_STATE_COLUMN = TaskModel.__table__.c.status["state"].as_string()
 
 # Creating the object adds the index to the SDK's table.
 Index("tasks_by_time", TaskModel.last_updated)
@@ -106,16 +107,21 @@ class TaskDatabase:
         async with self._engine.connect() as connection:
             await connection.execute(text("SELECT 1"))
 
+    async def count_paused_tasks(self, owner: str) -> int:
+        """Return how many of one caller's tasks wait for an answer."""
+        query = select(func.count()).where(TaskModel.owner == owner, _STATE_COLUMN == _PAUSED_STATE)
+        async with self._engine.connect() as connection:
+            return await connection.scalar(query) or 0
+
     async def list_unfinished_tasks(self) -> Sequence[UnfinishedTask]:
         """Return the unfinished tasks of all callers."""
-        state_column = TaskModel.__table__.c.status["state"].as_string()
         query = select(
             TaskModel.id,
             TaskModel.owner,
-            state_column,
+            _STATE_COLUMN,
             TaskModel.last_updated,
             TaskModel.task_metadata,
-        ).where(state_column.in_(_UNFINISHED_STATES))
+        ).where(_STATE_COLUMN.in_(_UNFINISHED_STATES))
         async with self._engine.connect() as connection:
             result = await connection.execute(query)
             rows: Sequence[Any] = result.all()

@@ -1,6 +1,8 @@
 """Cloud Logging's quota, paging and delays, and the services that are read through it."""
 
 import re
+import subprocess
+import sys
 from datetime import datetime, timedelta
 
 import pytest
@@ -247,3 +249,11 @@ def test_a_cluster_job_is_read_from_storage_and_its_executors_from_logging(cloud
     report = ask("nightly")
     assert (report["run"], report["cause"]) == ("nightly-20260317", "disk_full")
     assert cloud.calls("storage", "driveroutput.000000000")
+
+
+def test_the_sources_import_no_client_that_only_the_tests_install():
+    modules = ", ".join(f"tools.sources.cloud.{name}" for name in ("lineage", "logs", "probes"))
+    program = f"import sys, {modules}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60).split()
+    clients = ("dataproc_v1", "datacatalog_lineage_v1", "logging_v2")
+    assert not {f"google.cloud.{client}" for client in clients}.intersection(loaded)
