@@ -1,6 +1,7 @@
 """Airflow is green, or red only somewhere else, while the data is not all there."""
 
 import json
+import os
 from datetime import UTC, datetime, time, timedelta
 
 import duckdb
@@ -127,6 +128,24 @@ def test_a_green_task_that_hid_a_dbt_failure_is_found(ferry, log):
         assert "fares" in summary
         assert "marts.transform hid" in summary
     assert "pipefail" in " ".join(reports[0]["advice"])
+
+
+def test_a_hidden_failure_that_is_in_dbts_own_log_too_is_one_run(ferry):
+    ferry.run_day(log=CRASH)
+    log = ferry.folder / "logs/dbt.log"
+    log.parent.mkdir()
+    rule = "=" * 30
+    log.write_text(
+        f"{rule} 02:20:03.000000 | 00000000-0000-4000-8000-000000000001 {rule}\n"
+        + CRASH.replace("Running", "02:20:03.000000 [info ] [MainThread]: Running").replace(
+            "Encountered", "02:20:04.000000 [error] [MainThread]: Encountered"
+        )
+        + "02:20:05.000000 [debug] [MainThread]: Command `dbt build` failed at 02:20:05.000000\n"
+    )
+    written = (DUE + timedelta(minutes=20, seconds=5)).timestamp()
+    os.utime(log, (written, written))
+    [problem] = ferry.status()["problems"]
+    assert problem["runs"] == [f"marts/scheduled__{DUE.isoformat()}/transform"]
 
 
 def test_a_dbt_failure_that_the_task_made_good_is_no_problem(ferry):

@@ -6,6 +6,7 @@ A shell loses dbt's exit code in `dbt build | tee log` and in `dbt build || true
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from datetime import datetime
 
 from copilot.evidence.run_history import list_latest_runs
 from copilot.evidence.run_identity import CLOCK_SKEW, get_end_time, get_start_time
@@ -55,6 +56,23 @@ async def expose_hidden_failures(
     return [run.model_copy(update=failure) if run.id in failed_ids else run for run in runs]
 
 
+def drop_hidden_commands(inferred_runs: Sequence[Run], runs: Sequence[Run]) -> list[Run]:
+    """Return the runs from logs, without dbt.log's copy of a failure that a task hid."""
+    tasks = list(filter(is_hidden_failure, runs))
+    return [run for run in inferred_runs if not any(_is_command_of(run, task) for task in tasks)]
+
+
+def _is_command_of(run: Run, task: Run) -> bool:
+    if not run.broke or run.job.split("_")[0] != "dbt":
+        return False
+    # dbt logs no dates, so a command may have no time.
+    return not (run.started or run.ended) or _is_during(get_end_time(run), task)
+
+
+def _is_during(time: datetime, task: Run) -> bool:
+    return get_start_time(task) - CLOCK_SKEW <= time <= get_end_time(task) + CLOCK_SKEW
+
+
 def _may_run_dbt(task: Run, models: Sequence[Run]) -> bool:
     """Return whether the task's log is worth a request."""
     if "dbt_use" in task.spec or "dbt" in task.job.split("_"):
@@ -85,7 +103,7 @@ def _is_of_last_try(log: Log, task: Run) -> bool:
         return log.attempt == task.attempt
     if log.started is None:
         return log.run == task.id
-    return get_start_time(task) - CLOCK_SKEW <= log.started <= get_end_time(task) + CLOCK_SKEW
+    return _is_during(log.started, task)
 
 
 def _ends_with_failed_command(analysis: LogAnalysis) -> bool:

@@ -12,7 +12,7 @@ from copilot.evidence.run_identity import CLOCK_SKEW, get_end_time, get_start_ti
 from copilot.evidence.scheduling import SchedulerState
 from copilot.triage.logs.analysis import LogAnalysis, analyze_lines
 from copilot.triage.scope import log_reading, log_runs
-from copilot.triage.scope.hidden_failures import expose_hidden_failures
+from copilot.triage.scope.hidden_failures import drop_hidden_commands, expose_hidden_failures
 from copilot.triage.scope.log_jobs import is_own_log_of_job
 from copilot.triage.scope.log_runs import AnalyzedLog
 from copilot.triage.scope.log_tables import add_logged_outputs
@@ -101,9 +101,10 @@ async def build_inventory(scope: Scope, tool_client: ToolClient) -> Inventory:
     judged = await _judge_logs(logs, runs, scope, tool_client, tables=table_names)
     runs = await _expose_driver_failures(runs, judged.logs_by_run, tool_client)
     runs = await expose_hidden_failures(runs, judged.logs_by_run, partial(analyze_log, tool_client))
-    fixed_runs = _list_fixed_runs(judged.inferred_runs, tool_client)
+    inferred_runs = drop_hidden_commands(judged.inferred_runs, runs)
+    fixed_runs = _list_fixed_runs(inferred_runs, tool_client)
     return Inventory(
-        history=RunHistory([*runs, *judged.inferred_runs], frozenset(run.id for run in fixed_runs)),
+        history=RunHistory([*runs, *inferred_runs], frozenset(run.id for run in fixed_runs)),
         tables=table_names,
         logs=judged.logs_by_run,
         unowned_logs=[fragment.analysis for fragment in judged.fragments],
