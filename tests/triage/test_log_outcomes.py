@@ -185,6 +185,7 @@ LOST = line("ERROR", "could not write table tides")
     [
         line("ERROR", "totals differ, refusing to publish") + GOOD,
         LOST + CLAIM,
+        line("ERROR", "could not write table tides: 503 Service Unavailable") + GOOD,
         LOST + line("INFO", "closing the connection") + GOOD,
         LOST + GOOD + RETURN,
         LOST + line("INFO", "wrote 12 rows to berths") + GOOD,

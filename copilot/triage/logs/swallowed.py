@@ -45,6 +45,10 @@ _ANCILLARY = compile_lazily(
     r"|optional|deprecat|plugin|native|\bexecutor \d|listener|\bUI\b",
     re.IGNORECASE,
 )
+# Clients try again after these, and often do not say so.
+_TEMPORARY = compile_lazily(
+    r"Service Unavailable|Too Many Requests|Bad Gateway|rate ?limit|throttl", re.IGNORECASE
+)
 _SETS_UP = compile_lazily(r"config|settings|librar|module|class|driver|credential", re.IGNORECASE)
 _NAMED_FAILURE = compile_lazily(r"\b(?:job [\w.-]+|[\w.-]+ job)(?= failed)")
 _DESTINATION = compile_lazily(r"\b(?:to|into|table) (?:table )?[`'\"]?(\w[\w./:-]*\w)")
@@ -123,6 +127,8 @@ def _contradicts_claim(error: LogLine, claim: str) -> bool:
         return True
     failed_job = _NAMED_FAILURE.search(error.line)
     if failed_job and failed_job[0] in claim:
+        return False
+    if _TEMPORARY.search(error.line) and not LOSES_OUTPUT.search(error.line):
         return False
     return not _ANCILLARY.search(extract_message(error.line))
 
