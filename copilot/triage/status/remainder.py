@@ -52,6 +52,11 @@ class RemainderContext(DetectionContext):
         """No runs, because every failure has been listed."""
         return []
 
+    @cached_property
+    def failures_elsewhere(self) -> list[Run]:
+        """No runs, for the same reason."""
+        return []
+
     async def _read_health(self) -> HealthContext:
         health = await super()._read_health()
         tables = [table for problem in self._problems for table in problem.explained_tables]
