@@ -9,7 +9,8 @@ def compile_lazily(pattern: str, flags: int = 0) -> re.Pattern[str]:
     """Return a pattern that is compiled at its first use.
 
     A module with long patterns uses this, so that commands which never use them start sooner.
-    Call the pattern's own methods: the functions of `re` do not accept it.
+    Call the pattern's own methods: the functions of `re` do not accept it, and it is not the
+    same object as a match's `re`.
     """
     return cast(re.Pattern[str], _LazyPattern(pattern, flags))
 
