@@ -91,7 +91,9 @@ async def _follow_rename(rename: ColumnRename, run: Run | None, tool_client: Too
     if not edits:
         raise NoPatchError(f"No code of the failed job reads {rename.old}.")
     reason = f"The column {rename.old} is now {rename.new}, so the job must read the new name."
-    if rename.is_guess:
+    if rename.is_typo:
+        reason = f"There is no column {rename.old}. Check that {rename.new} was meant."
+    elif rename.is_guess:
         reason = (
             f"The column {rename.old} is gone, and only its name suggests {rename.new}. "
             "Check that it holds the same values, in the same unit."

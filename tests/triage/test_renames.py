@@ -66,3 +66,17 @@ def test_a_commit_shows_a_rename_only_by_an_alias(removed, added, new_name):
     )
     rename = find_rename("total", None, change, [])
     assert (rename and rename.new) == new_name
+
+
+@pytest.mark.parametrize(
+    ("removed", "is_typo"), [("select id from t", True), ("select wieght_grams from t", False)]
+)
+def test_a_name_that_a_commit_brought_in_is_a_typo(removed, is_typo):
+    lines = (f"-{removed}", "+select id, wieght_grams from t")
+    change = OriginEvidence(
+        origin=Origin(asset=None, change="code_change"),
+        description="",
+        evidence=[],
+        hunk=Hunk(where="git:1", commit="1", path="a.sql", tail="a.sql", lines=lines),
+    )
+    assert find_rename("wieght_grams", "weight_grams", change, []).is_typo == is_typo

@@ -99,6 +99,8 @@ class ColumnRename(Record):
     table: str | None = None
     is_guess: bool = False
     """Only a shared word links the names, so the new column may mean something else."""
+    is_typo: bool = False
+    """A commit brought the old name into the job, and nothing shows that the table ever had it."""
 
 
 class Ticket(Fact):

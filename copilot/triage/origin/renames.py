@@ -40,8 +40,9 @@ def find_rename(
             swapped = _list_replacements(column, state, partial(_is_swapped_in, change.hunk))
             if len(swapped) == 1:
                 return ColumnRename(old=column, new=swapped[0], table=state.name)
+    is_typo = bool(change and change.hunk and _introduces_name(change.hunk, column))
     alike = [
-        ColumnRename(old=column, new=name, table=state.name)
+        ColumnRename(old=column, new=name, table=state.name, is_typo=is_typo)
         for state in inputs
         for name in _list_replacements(column, state, _are_alike)
     ]
@@ -49,13 +50,20 @@ def find_rename(
         return alike[0]
     # An engine suggests its closest name, however different that is.
     if not alike and suggestion and _are_alike(column, suggestion):
-        return ColumnRename(old=column, new=suggestion)
+        return ColumnRename(old=column, new=suggestion, is_typo=is_typo)
     longer = [
-        ColumnRename(old=column, new=name, table=state.name, is_guess=True)
+        ColumnRename(old=column, new=name, table=state.name, is_guess=True, is_typo=is_typo)
         for state in inputs
         for name in _list_replacements(column, state, _adds_one_word)
     ]
     return longer[0] if len(longer) == 1 and not alike else None
+
+
+def _introduces_name(hunk: Hunk, column: str) -> bool:
+    """Return whether the code names the column only since this change."""
+    added = _WORD.findall(" ".join(hunk.list_lines_marked("+")))
+    before = _WORD.findall(" ".join(hunk.list_lines_marked("- ")))
+    return _has_name(added, column) and not _has_name(before, column)
 
 
 def _find_in_schema_changes(column: str, state: TableState) -> str | None:

@@ -156,6 +156,12 @@ def _word_rename(
         # The wording already has the engine's suggestion, and nothing else confirms it.
         return wording
     table = f" of {shorten_table_name(rename.table)}" if rename.table else ""
+    if rename.is_typo:
+        return FaultWording(
+            summary=f"there is no column {rename.old}{table}, and {rename.new} was probably meant",
+            advice=f"If {rename.new} was meant, use it in place of {rename.old}. "
+            "A plain rerun will fail the same way.",
+        )
     if rename.is_guess:
         return FaultWording(
             summary=f"the column {rename.old}{table} is gone, and is probably now {rename.new}",
