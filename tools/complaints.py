@@ -58,6 +58,15 @@ _AGAINST_USUAL = (
 # "No readings for yesterday" is about data, and "no errors for yesterday" is not.
 _NOT_DATA = r"(?:run|job|task|dag|batch|log|error|failure|alert|page|problem|issue)(?:e?s)?"
 _A_DAY = r"(?:yesterday|today|(?:last )?(?:mon|tues|wednes|thurs|fri|satur|sun)day|\d{4}-\d\d-\d\d)"
+_DATA_NOUNS = rf"(?: (?!(?:{_NOT_DATA}|pipelines?|green|clear|set|good)\b)[\w.'-]+){{1,4}}"
+# "Did we get all the readings?" and "is the data complete?"
+_COMPLETENESS = (
+    rf"(?:get|got|receive[d]?|(?:we|it) have) (?:all(?: of)? (?:the|our|yesterday's)|every)"
+    rf"(?! (?:\w+ ){{0,2}}{_NOT_DATA}\b){_DATA_NOUNS}|(?:get|got|received?) everything"
+    rf"|all(?: of)?(?: the)?{_DATA_NOUNS} (?:arrived?|come in|came in|make it|made it)"
+    rf"|(?:data|table|feed|file|{_ROWS}|(?<=is )it)(?: for [\w-]+)?(?: is| are| looks?)? complete"
+    r"|completeness"
+)
 _PHRASES: dict[Complaint, str] = {
     "failed": r"fail(?:s|ed|ing|ures?)?|die[ds]?|breaks?|broken?|crash(?:e[ds]|ing)?|errors?|red",
     "late": r"late|delay(?:s|ed)?|overdue|on time|behind|lagging|sla"
@@ -71,7 +80,7 @@ _PHRASES: dict[Complaint, str] = {
     "too_few_rows": rf"(?:few|fewer|less|missing|lost|losing|half|enough){_FEW_WORDS} {_ROWS}"
     rf"|{_ROWS}{_FEW_WORDS} (?:{_FELL}|down|missing|lost)|(?:low|drop in){_FEW_WORDS} {_ROWS}"
     r"|too (?:few|small)|so few|fewer|incomplete|thin|smaller than"
-    rf"|{_SEEMS} (?:\w+ ){{0,2}}(?:light|sparse|partial)",
+    rf"|{_SEEMS} (?:\w+ ){{0,2}}(?:light|sparse|partial)|{_COMPLETENESS}",
     "too_many_rows": rf"(?:more|extra|twice|spike in){_FEW_WORDS} {_ROWS}"
     rf"|{_ROWS}{_FEW_WORDS} {_ROSE}|too (?:big|large)|(?:bigger|larger) than"
     r"|too many(?! (?:nulls?|nans?|blanks?|dup\w+)\b)",

@@ -63,6 +63,7 @@ _COMPARISON_WORDS = _stem_all(
     real trustworthy reliable accurate correct valid validate audit inspect sanity stable steady
     high low big large small light heavy soft weak strong quiet busy spike dip drop jump swing shift
     change changed bit little slightly rather quite very somewhat feel appear
+    inflated deflated elevated depressed higher lower
     often mostly almost always nearly sparse rarely volume count number average level trend range
     within split mix share breakdown distribution quality publish send give finance
     """)
@@ -92,6 +93,18 @@ _HARMLESS_PHRASES = compile_lazily(
     r"|\bfor (?:the|my|our|an?) (?:\w+ ){0,2}(?:meeting|review|demo|report|call|presentation)\b",
     re.IGNORECASE,
 )
+# "Usage is flat since Monday" says something of a day's data, whatever its subject is called.
+_STATEMENT = compile_lazily(
+    r"\W*(?!(?:is|are|was|were|did|do|does|has|have|can|any\w*|wh\w+|how|i|we|you|he|she)\b)"
+    r"(?:\S+ ){1,6}?(?:is|are|was|were|has|have|looks?|seems?|stay(?:s|ed)|went|did)(?:n't)? ",
+    re.IGNORECASE,
+)
+_PAST_DAY = compile_lazily(
+    r"\b(?:yesterday|(?:mon|tues|wednes|thurs|fri|satur|sun)day|\d{4}-\d\d-\d\d"
+    r"|(?:day|week) before|(?:previous|prior|last|every) (?:day|week)|days (?:running|in a row))\b",
+    re.IGNORECASE,
+)
+_SAMENESS = compile_lazily(r"\b(?:same as|identical|unchanged|flat(?:lined?)?|copy of)\b", re.I)
 _REFERS_BACK = compile_lazily(
     r"\W*(?:and )?(?:its?|they|their|each|every\w*|all|some|half)\b", re.I
 )
@@ -125,7 +138,10 @@ def find_unchecked_claim(
         words = _list_words(clause)
         refers_back = follows_heading or (has_table and bool(_REFERS_BACK.match(clause)))
         is_about_table = reader.is_about_table(words, refers_back=refers_back)
-        if is_about_table and reader.has_unknown_words(clause):
+        is_about_data = is_about_table or reader.is_remark_on_day(clause)
+        # The comparison of values is the check of such a complaint, in whatever words.
+        is_checked = "wrong_values" in find_complaints(clause)
+        if is_about_data and not is_checked and reader.has_unknown_words(clause):
             return clause.strip()
         has_table = has_table or is_about_table
         # In "mart.trips: in cents", the first clause only says what the second is about.
@@ -169,6 +185,11 @@ class _ClauseReader:
         if words & self._columns:
             return True
         return bool(tables or words & _DATA_WORDS) or refers_back
+
+    def is_remark_on_day(self, clause: str) -> bool:
+        """Return whether the clause states something of a past day, and not of a job."""
+        is_statement = _STATEMENT.match(clause) or _SAMENESS.search(clause)
+        return bool(is_statement and _PAST_DAY.search(clause)) and not self.is_about_job(clause)
 
     def is_about_job(self, clause: str) -> bool:
         """Return whether the clause mentions a job or an alert."""

@@ -14,7 +14,12 @@ from copilot.evidence.citations import cite
 from copilot.evidence.client import ToolClient
 from copilot.evidence.landing_times import TableWrite, list_writes
 from copilot.evidence.periods import PeriodHistory
-from copilot.evidence.volume_baseline import MIN_HISTORY_DAYS, VolumeBaseline, VolumeChange
+from copilot.evidence.volume_baseline import (
+    MIN_HISTORY_DAYS,
+    VolumeBaseline,
+    VolumeChange,
+    find_outlier,
+)
 from tools.names import shorten_table_name
 from tools.records import Gap, Partition, Run, SchemaChange, Table
 from tools.servers.limits import MAX_ITEMS
@@ -38,6 +43,8 @@ class Volume:
     rows: int
     usual_rows: int
     change: VolumeChange | None
+    is_outlier: bool = False
+    """It is far outside the table's own noise, even if it is too small a move to be a `change`."""
 
     @property
     def description(self) -> str:
@@ -131,6 +138,32 @@ class TableState:
             usual_rows=baseline.usual_rows,
             change=baseline.classify(rows),
         )
+
+    def measure_outlier(self, day: date) -> Volume | None:
+        """Return a finished day's volume if it is far outside the table's own noise."""
+        partition = self.find_largest_partition(day)
+        if partition is None or self._may_be_buffered(day) or self._was_loaded_early(day):
+            return None
+        outlier = find_outlier(self.rows_by_day, day)
+        baseline = VolumeBaseline.from_earlier_days(self.rows_by_day, day)
+        if outlier is None or baseline is None:
+            return None
+        return Volume(
+            partition=partition,
+            rows=self.rows_by_day[day],
+            usual_rows=baseline.usual_rows,
+            change="volume_drop" if outlier.is_loss else None,
+            is_outlier=True,
+        )
+
+    def _was_loaded_early(self, day: date) -> bool:
+        """Return whether the day was last written before it ended, unlike the days before it."""
+
+        def is_early(other: date) -> bool:
+            written = self.find_last_write_time(f"{other:%Y%m%d}")
+            return written is not None and written < _get_midnight(other) + _DAY
+
+        return is_early(day) and not is_early(day - _DAY)
 
     def find_hourly_anomaly(self, now: datetime | None) -> Volume | None:
         """Return the last finished hour, if it and the hour before are unusual in the same way.

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
+from math import exp, log, sqrt
 from statistics import median
 from typing import Literal, Self
 
+from tools.analysis.contents.baseline import Baseline
 from tools.dates import subtract_month
 
 VolumeChange = Literal["volume_spike", "volume_drop"]
@@ -19,6 +21,39 @@ _DROP_UNDER_MEDIAN = 0.5
 _DROP_UNDER_RANGE = 0.8
 _LOWEST_SHARE_OF_LAST_MONTH = 0.75
 _HIGHEST_SHARE_OF_LAST_MONTH = 1.33
+_MIN_ROWS_TO_MEASURE_NOISE = 20
+_FAR_DEVIATIONS = 6
+_MAX_STEADY_NOISE = 0.02
+# Late rows often leave the newest day a little short, unless every day has the very same count.
+_MIN_DISTANCE = log(1.1)
+_MIN_DISTANCE_FROM_FIXED_COUNT = log(1.03)
+
+
+@dataclass(frozen=True)
+class Outlier:
+    """A day's row count that is far outside the table's own noise."""
+
+    is_loss: bool
+    """It is a fall in a table so steady that rows must be missing. Others may follow demand."""
+
+
+def find_outlier(rows_by_day: Mapping[date, int], day: date) -> Outlier | None:
+    """Compare a finished day with the rhythm, trend and noise of two weeks or more before it."""
+    logarithms = {other: log(rows) for other, rows in rows_by_day.items()}
+    baseline = Baseline.from_days_before(logarithms, day)
+    if baseline is None or not baseline.has_rhythm or not baseline.knows_weekday(day):
+        return None
+    usual_rows = exp(baseline.predict(day))
+    if usual_rows < _MIN_ROWS_TO_MEASURE_NOISE:
+        return None
+    is_steady = baseline.spread <= _MAX_STEADY_NOISE
+    # Any count can be out by a row. One that varies has at least the noise of chance arrivals.
+    least_noise = 1 / usual_rows if is_steady else 1 / sqrt(usual_rows)
+    least_distance = _MIN_DISTANCE if baseline.spread else _MIN_DISTANCE_FROM_FIXED_COUNT
+    distance = baseline.measure_deviation(day, logarithms[day])
+    if abs(distance) < max(least_distance, _FAR_DEVIATIONS * max(baseline.spread, least_noise)):
+        return None
+    return Outlier(is_loss=is_steady and distance < 0)
 
 
 @dataclass(frozen=True)

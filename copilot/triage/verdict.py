@@ -7,6 +7,7 @@ from copilot.domain.report import Diagnosis
 from copilot.domain.summary import add_clause
 from copilot.evidence.run_history import list_latest_runs
 from copilot.triage.data.proof import summarize_sound_contents
+from copilot.triage.data.request import find_fresh_changes
 from copilot.triage.detectors.asked_day import AskedDayDetector
 from copilot.triage.detectors.base import DetectedProblem, UnprovenCheck, find_root_problem
 from copilot.triage.detectors.context import DetectionContext, HealthContext, join_names
@@ -20,7 +21,7 @@ from copilot.triage.other_run import describe_other_run
 from copilot.triage.table_proof import list_proving_partitions
 from copilot.triage.unclear_logs import explain_unclear_logs
 from copilot.triage.unread_evidence import list_blocking_gaps
-from tools.names import shorten_table_name
+from tools.names import shorten_commit_id, shorten_table_name
 
 _MAX_NAMED_FAILURES = 4
 _MAX_REASONS_IN_SUMMARY = 2
@@ -122,11 +123,28 @@ async def _judge_health(context: DetectionContext, results: Sequence[CheckResult
             advice=_list_advice(unproven),
         )
         return health.build_finding(diagnosis)
-    text = summary.text if contents else add_clause(summary.text, _describe_values(results))
-    diagnosis = Diagnosis(
-        status="healthy", summary=text, evidence=summary.evidence, advice=summary.advice
-    )
+    commit = await _describe_unmeasured_commit(health, results)
+    text = summary.text
+    advice = summary.advice
+    if not contents:
+        text = add_clause(text, commit or _describe_values(results))
+    if commit:
+        advice = [f'A recent {commit}. To compare, ask: "do the figures look right?"', *advice]
+    diagnosis = Diagnosis(status="healthy", summary=text, evidence=summary.evidence, advice=advice)
     return health.build_finding(diagnosis)
+
+
+async def _describe_unmeasured_commit(
+    health: HealthContext, results: Sequence[CheckResult]
+) -> str | None:
+    """Name a commit that has just changed a table's code, unless the values were compared."""
+    if _has_passed(ValuesDetector.name, results):
+        return None
+    for table, change in (await find_fresh_changes(health)).items():
+        commit = shorten_commit_id(change.commit.id)
+        name = shorten_table_name(table)
+        return f"commit {commit} changed the code of {name}, and its effect was not measured"
+    return None
 
 
 def _has_passed(check: str, results: Sequence[CheckResult]) -> bool:

@@ -57,7 +57,7 @@ class Segment(Record):
     """The rows that account for a change."""
 
     label: str = Field(description="Such as `city = derby`, or `city in (derby, leeds)`.")
-    columns: tuple[str, ...]
+    columns: tuple[str, ...] = Field(description="Its dimensions. Hours of the day have none.")
     actual: float = Field(description="For a mean, this may be the geometric mean.")
     usual: float
     explained: float = Field(description="Its share of the whole change, from 0 to 1.")
@@ -100,6 +100,18 @@ class MeasureShift(Fact):
         return part.actual > part.usual
 
     @property
+    def has_dimension(self) -> bool:
+        """Whether it is in some values of a dimension, and not in all rows or in some hours."""
+        return self.segment is not None and bool(self.segment.columns)
+
+    @property
+    def copied_day(self) -> date | None:
+        """The earlier day that this day repeats, if the fault is that a total has not moved."""
+        if self.measure != "sum" or self.segment or self.actual != self.usual:
+            return None
+        return next((point.day for point in self.series if point.value == self.actual), None)
+
+    @property
     def finding(self) -> str:
         """The shift as a sentence with no full stop."""
         text = self._describe_change()
@@ -121,6 +133,8 @@ class MeasureShift(Fact):
 
     def _describe_change(self) -> str:
         part = self.segment or self
+        if self.copied_day:
+            return f"{self.column} is an exact copy of {self.copied_day}"
         if self.measure == "duplicates":
             original = f"the {self.column} of another row" if self.column else "another row"
             return f"{format_percent(part.actual)} of the rows duplicate {original}"
@@ -137,7 +151,7 @@ class MeasureShift(Fact):
 
     def describe(self) -> str:
         """Return the finding, and the figures for the whole table."""
-        if self.is_relative or not self.series:
+        if self.is_relative or not self.series or self.copied_day:
             return f"{self.finding}."
         actual = self._format_value(self.actual)
         usual = self._format_value(self.usual)

@@ -21,6 +21,7 @@ _DAYS_BEFORE = 3
 _DAYS_AFTER = 7
 """A job may rewrite this many earlier days, so the fault can seem to come before the commit."""
 _DAYS_OF_VERSIONS = 30
+_FRESH_DAYS = 2
 _CODE_SUFFIXES = (".sql", ".sqlx", ".hql", ".py", ".scala", ".java", ".csv")
 _TOKEN = re.compile(r"""(?P<quoted>'[^'\n]*'|"[^"\n]*")|\w+|\S""")
 _JOIN_WORDS = re.compile(r"\b(?:join|on|using|and|where|qualify|distinct|group)\b", re.IGNORECASE)
@@ -45,6 +46,32 @@ async def list_sql_changes(
     """Return the changes since shortly before a day to the code of a table or of its job."""
     days = (datetime.now(UTC).date() - since).days + _DAYS_BEFORE + 1
     return await _list_changes({_slugify_table(table), *jobs}, days, tool_client)
+
+
+async def list_fresh_changes(
+    tables: Iterable[str], tool_client: ToolClient
+) -> dict[str, SqlChange]:
+    """Return the newest change of the last two days to each table's SQL or seed that has one."""
+    names = {table: _slugify_table(table) for table in tables}
+    changes = await _list_changes(set(names.values()), _FRESH_DAYS, tool_client)
+    newest = {
+        change.edit.name: change
+        for change in reversed(changes)
+        if _is_seed(change.hunk.path) or _could_rewrite_history(change.hunk)
+    }
+    return {table: newest[name] for table, name in names.items() if name in newest}
+
+
+async def find_seed_change(
+    tables: Iterable[str], before: datetime, tool_client: ToolClient
+) -> tuple[str, SqlChange] | None:
+    """Return the seed among the tables that was last changed shortly before a time, and how."""
+    tables_by_name = {_slugify_table(table): table for table in tables}
+    days = (datetime.now(UTC) - before).days + _DAYS_BEFORE
+    for change in await _list_changes(set(tables_by_name), days, tool_client):
+        if _is_seed(change.hunk.path) and change.commit.time <= before:
+            return tables_by_name[change.edit.name], change
+    return None
 
 
 async def list_sql_edits(

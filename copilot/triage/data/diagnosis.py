@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, date, datetime
+from statistics import median, quantiles
 
 from copilot.domain.report import Diagnosis, Evidence, Origin
 from copilot.evidence.citations import cite, cite_part
@@ -17,6 +18,9 @@ from tools.records import FaultOrigin, MeasureShift, Run, Segment
 _MAX_CITED_LOADS = 3
 _LOST_LOAD_RATIO = 0.1
 _PARTIAL_LOAD_RATIO = 0.6
+_MIN_STEADY_DAYS = 14
+_STEADY_RANGE = 0.97
+"""A table that has this part of its usual rows on nine days in ten does not follow demand."""
 _LARGEST_REAL_RATIO = 8
 """A business does not grow or shrink by more than this overnight, but a change of unit does."""
 
@@ -59,9 +63,28 @@ class DataFault:
         return self._origin.mechanism == "source" and self.segment is None
 
     @property
-    def _is_lost_load(self) -> bool:
-        if self.first.measure != "rows" or not self._is_broad_at_source:
+    def _has_lost_rows_at_source(self) -> bool:
+        is_fall = self.first.measure == "rows" and not self.first.is_rise
+        return is_fall and self._origin.mechanism == "source" and not self.first.column
+
+    @property
+    def _has_steady_count(self) -> bool:
+        counts = [
+            point.value for point in self.first.series if point.day < (self.since or date.min)
+        ]
+        if len(counts) < _MIN_STEADY_DAYS:
             return False
+        return quantiles(counts, n=10)[0] >= _STEADY_RANGE * median(counts)
+
+    @property
+    def _is_lost_load(self) -> bool:
+        if not self._has_lost_rows_at_source:
+            return False
+        if self.segment:
+            # Whole hours are gone, if the segment is of no dimension.
+            return not self.segment.columns
+        if self._has_steady_count:
+            return True
         is_about_values = "wrong_values" in self._health.inventory.scope.complaints
         highest = _LOST_LOAD_RATIO if is_about_values else _PARTIAL_LOAD_RATIO
         return self.first.ratio is not None and self.first.ratio <= highest
@@ -70,6 +93,8 @@ class DataFault:
     def may_be_real(self) -> bool:
         """Whether the change is broad at the source, and of a size that the business could have."""
         if not self._is_broad_at_source or self.first.measure in ("nulls", "duplicates"):
+            return False
+        if self.first.copied_day or (self._has_lost_rows_at_source and self._has_steady_count):
             return False
         return 1 / _LARGEST_REAL_RATIO < (self.first.ratio or 0) < _LARGEST_REAL_RATIO
 
@@ -155,6 +180,8 @@ class DataFault:
             return "which tables its task reads is not known"
         if self.may_be_real:
             return "the change is broad and consistent at the source, so it may be real"
+        if self._has_lost_rows_at_source:
+            return "rows are missing at the source"
         return self._origin.text
 
     def _list_repeated_loads(self) -> list[Run]:
@@ -215,6 +242,8 @@ class DataFault:
     def _describe_correction(self) -> str:
         if self.cause == "duplicate_keys":
             text = "Remove the duplicated rows"
+        elif self.first.copied_day:
+            text = f"Replace the copy of {self.first.copied_day} with the real rows"
         elif self.first.column:
             text = f"Correct the values of {self.first.column}"
         else:

@@ -9,7 +9,7 @@ from copilot.evidence.client import ToolClient
 from copilot.evidence.lineage import is_table
 from copilot.evidence.table_history import TableState
 from copilot.evidence.volume_baseline import MIN_USUAL_ROWS
-from copilot.triage.data.commits import list_sql_edits
+from copilot.triage.data.commits import SqlChange, list_fresh_changes, list_sql_edits
 from copilot.triage.data.due_days import find_due_day
 from copilot.triage.data.past_days import find_lost_day
 from copilot.triage.detectors.complaint import list_suspect_tables
@@ -32,7 +32,8 @@ _TODAY = re.compile(r"\btoday", re.IGNORECASE)
 _ABOUT_JOBS = re.compile(r"\b(?:job|dag|task|pipeline|run|batch|alert|page)(?:e?s|d)?\b", re.I)
 _IS_DATA_WELL = re.compile(
     r"\bdata (?:\w+ ){0,2}(?:ok|okay|fine|good|sound|sane|problems?|issues?)\b"
-    r"|\b(?:wrong|off|up|amiss|problems?|issues?|trouble) (?:with|in) (?:\S+ ){0,2}data\b",
+    r"|\b(?:wrong|off|up|amiss|problems?|issues?|trouble) (?:with|in) (?:\S+ ){0,2}data\b"
+    r"|\b(?:is|are|was|were|looks?) (?:\S+ ){0,5}complete\b",
     re.IGNORECASE,
 )
 _SOMETHING_WRONG = re.compile(r"\b(?:wrong|off|going on|up) with\b", re.IGNORECASE)
@@ -58,14 +59,34 @@ async def load_contents(context: DetectionContext) -> Contents | None:
         return None
     health = await context.load_health()
     is_asked = scope.is_about_contents or _may_be_about_data(health, context.subject)
-    if not (is_asked or _has_other_reason(health)):
-        return None
-    return await fetch_contents(health)
+    if is_asked or _has_other_reason(health) or await _list_changed_free_tables(health):
+        return await fetch_contents(health)
+    return None
+
+
+async def find_fresh_changes(health: HealthContext) -> dict[str, SqlChange]:
+    """Return each table whose code a commit has just changed, unless only runs are asked about."""
+    is_about_runs = health.is_exact or "slow" in health.inventory.scope.complaints
+    tables = [state.name for state in health.table_states if state.table]
+    if is_about_runs or not tables:
+        return {}
+    return await list_fresh_changes(tables, health.tool_client)
+
+
+async def _list_changed_free_tables(health: HealthContext) -> list[str]:
+    """Return the tables whose code has just changed, and which cost nothing to query."""
+    free = [
+        state.name
+        for state in health.table_states
+        if state.table and state.table.system == "duckdb"
+    ]
+    changes = await find_fresh_changes(health) if free else {}
+    return [table for table in free if table in changes]
 
 
 async def fetch_contents(health: HealthContext) -> Contents:
     """Query the tables that the question is about."""
-    request = _build_request(health)
+    request = _build_request(health, await _list_changed_free_tables(health))
     if request.tables and health.tool_client.has_tool(TOOL):
         tables = [*health.inventory.tables, *(state.name for state in health.table_states)]
         edits = await list_sql_edits(tables, health.tool_client)
@@ -148,7 +169,7 @@ def _list_names(health: HealthContext) -> KnownNames:
 
 
 def _list_tables_with_odd_volume(health: HealthContext) -> list[str]:
-    tables = [name for name, volume in health.volumes.items() if volume.change]
+    tables = [name for name, volume in health.volumes.items() if volume.change or volume.is_outlier]
     tables += [state.name for state in health.table_states if _may_be_doubled(state, health)]
     if not health.is_exact:
         tables += [state.name for state in health.table_states if find_lost_day(state)]
@@ -195,11 +216,13 @@ def _has_named_column(state: TableState, health: HealthContext) -> bool:
     return any(column.lower() in health.inventory.scope.columns for column in columns)
 
 
-def _build_request(health: HealthContext) -> ContentsRequest:
+def _build_request(health: HealthContext, changed_tables: list[str]) -> ContentsRequest:
     scope = health.inventory.scope
     tables = list_checked_tables(health)
     if not scope.is_about_contents:
         tables += reversed(_list_tables_with_odd_volume(health))
+        # Only so many tables are compared, and these must be among them.
+        tables = [*reversed(changed_tables), *tables]
     days = list_asked_days(health)
     return ContentsRequest(
         tables=tuple(dict.fromkeys(tables)),

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 
 from copilot.domain.report import Diagnosis
@@ -102,9 +102,18 @@ class HealthContext:
             newest = self._measure_newer_day(state, day)
             if newest and not (volume and volume.change):
                 volume = newest
+            if volume and not volume.change:
+                volume = self._measure_outlier(state, volume.partition.day) or volume
             if volume:
                 volumes[state.name] = volume
         return volumes
+
+    def _measure_outlier(self, state: TableState, day: date) -> Volume | None:
+        """Return the day's volume if it is an outlier. Yesterday stands in for today."""
+        yesterday = (self.inventory.now or datetime.now(UTC)).date() - timedelta(days=1)
+        if self.is_exact and day > yesterday:
+            return None
+        return state.measure_outlier(min(day, yesterday))
 
     def _measure_newer_day(self, state: TableState, day: date) -> Volume | None:
         """Return the volume of the newest day written, if the last run redid an older day."""

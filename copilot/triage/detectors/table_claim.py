@@ -16,9 +16,8 @@ class TableClaimDetector(Detector):
     rank = 95
 
     def applies_to(self, context: DetectionContext) -> bool:
-        """Return whether there is a question that the `values` check does not already answer."""
-        scope = context.inventory.scope
-        return bool(scope.prose) and "wrong_values" not in scope.complaints
+        """Return whether there is a question."""
+        return bool(context.inventory.scope.prose)
 
     async def detect(self, context: DetectionContext) -> CheckResult | None:
         """Report the check as not made, if the question makes such a claim."""

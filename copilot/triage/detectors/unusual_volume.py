@@ -68,7 +68,9 @@ class UnusualVolumeDetector(HealthDetector):
 
 
 def _describe_comparison(health: HealthContext, filling: Collection[str]) -> str:
-    changed = join_names(name for name, volume in health.volumes.items() if volume.change)
+    changed = join_names(
+        name for name, volume in health.volumes.items() if volume.change or volume.is_outlier
+    )
     outcome = f"it is unusual in {changed}" if changed else "none is far from usual"
     if filling:
         outcome += f". Today's rows are still arriving in {join_names(filling)}"

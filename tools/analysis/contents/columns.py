@@ -54,6 +54,13 @@ def is_time(table: Table, column: str) -> bool:
     return _has_type(table, column, _TIME_TYPE)
 
 
+def is_hour(table: Table, column: str) -> bool:
+    """Return whether the column holds the hour of the day as a number."""
+    words = [word for word in split_words(column) if word not in ("of", "day", "utc", "local")]
+    is_named_hour = words[-1:] in (["hour"], ["hr"]) and "per" not in words
+    return is_named_hour and _has_type(table, column, _INTEGER_TYPE)
+
+
 def _has_type(table: Table, column: str, pattern: re.Pattern[str]) -> bool:
     return pattern.fullmatch(table.columns.get(column, "")) is not None
 

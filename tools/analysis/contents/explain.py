@@ -10,6 +10,7 @@ from statistics import median
 from typing import NamedTuple
 
 from policies.masking.masker import mask
+from tools.analysis.contents.hours import find_missing_hours
 from tools.analysis.contents.metrics import DUPLICATES, MEAN, NULLS, ROWS, SUM, TYPICAL, Metric
 from tools.analysis.contents.profile import TableProfile
 from tools.analysis.contents.segments import (
@@ -68,7 +69,19 @@ class ShiftExplainer:
             other = replace(self, profile=profile)._build_record()
             if other.segment:
                 return other
-        return record
+        return self._add_missing_hours(record)
+
+    def _add_missing_hours(self, record: MeasureShift) -> MeasureShift:
+        if self.shift.metric is not ROWS:
+            return record
+        hours = find_missing_hours(
+            self.profile,
+            day=self.shift.day,
+            since=self._since,
+            usual_rows=record.usual,
+            actual_rows=record.actual,
+        )
+        return record.model_copy(update={"segment": hours})
 
     def _build_record(self) -> MeasureShift:
         shift = self.shift

@@ -34,6 +34,8 @@ from tools.analysis.contents.totals import NULL_SEGMENT, Breakdown, History
 
 # There are few figures for a whole table, so a large move needs less proof than a small one.
 _WHOLE_TABLE = (Threshold(5.5, log(1.2)), Threshold(3.4, log(1.55)))
+# A table that has the same rows every day shows even one lost hour.
+_STEADY_ROWS = Threshold(15, log(1.03))
 # There are hundreds of segments, and some of them are bound to be unusual.
 _SEGMENT_VALUES = Threshold(6, log(1.3))
 _SEGMENT_ROWS = Threshold(2.5, log(1.5))
@@ -86,6 +88,8 @@ class ShiftFinder:
             if departure is None and series.metric is NULLS and segment is None:
                 departure = self._find_first_nulls(series, column, day)
                 departure = departure or self._find_vanished_values(series, day, proof)
+            if departure is None and series.metric is ROWS and segment is None and not is_past:
+                departure = self._find_small_loss(series, day)
             if departure:
                 shifts.append(Shift.from_departure(departure, series, column, segment))
         faults = [shift for shift in shifts if self._is_fault(shift, proof, is_past=is_past)]
@@ -174,6 +178,13 @@ class ShiftFinder:
             caution *= 1 + _CAUTION_FOR_MORE_COLUMNS * log(max(len(self.profile.measures), 1))
         distance = _PAST_DAY_DISTANCE if is_past and not metric.is_share else 0
         return [threshold.tighten(caution, distance) for threshold in thresholds]
+
+    def _find_small_loss(self, rows: DailySeries, day: date) -> Departure | None:
+        """Return a departure for a fall that is small, but far outside the table's own noise."""
+        departure = rows.find_shift(day, _STEADY_ROWS)
+        if departure is None or self.profile.is_summary or not departure.baseline.has_rhythm:
+            return None
+        return departure if departure.distance < 0 else None
 
     def _find_first_nulls(
         self, series: DailySeries, column: str | None, day: date

@@ -9,6 +9,7 @@ from anyio import to_thread
 from tools.analysis.byte_budget import ByteBudget
 from tools.analysis.contents.baseline import WEEK
 from tools.analysis.contents.columns import is_time
+from tools.analysis.contents.copied_days import find_copied_day
 from tools.analysis.contents.days import find_end_of_events
 from tools.analysis.contents.explain import ShiftExplainer
 from tools.analysis.contents.keys import UNDATED
@@ -21,7 +22,7 @@ from tools.analysis.contents.series import SUSTAINED_DAYS
 from tools.analysis.contents.shift import Shift
 from tools.analysis.contents.tables import CheckedTable, TableLoader
 from tools.analysis.contents.upstream import Step, UpstreamWalk
-from tools.records import ContentsCheck, Measure, MeasureShift
+from tools.records import ContentsCheck, FaultOrigin, Measure, MeasureShift
 from tools.records.measures import ContentsFact, ContentsRequest
 from tools.sources.base import SourceSet
 
@@ -114,9 +115,37 @@ class _ContentsTrace:
                 path = await self._find_path(table, day, is_past=is_past)
                 if path and is_past:
                     return await self._describe(path)
+                # A copy of Sunday also makes a Monday look low. Repeated keys say more than either.
+                if not is_past and not (path and path[-1].shift.metric is DUPLICATES):
+                    copy = await self._trace_copied_day(path[-1].table if path else table, day)
+                    if copy:
+                        return copy
                 if path:
                     return await self._describe_to_last_day(path)
         return []
+
+    async def _trace_copied_day(
+        self, table: CheckedTable, day: date, visited: tuple[CheckedTable, ...] = ()
+    ) -> list[ContentsFact]:
+        """Return the records of a day that repeats another, up to the first table that has it."""
+        shift = await _find_copy(table, day)
+        if shift is None:
+            return []
+        parents = await self._loader.load_parents(table)
+        visited = (*visited, table)
+        for parent in parents:
+            upstream = (
+                [] if parent in visited else await self._trace_copied_day(parent, day, visited)
+            )
+            if upstream:
+                return [shift, *upstream]
+        origin = FaultOrigin(
+            where=self._where, table=shift.table, column=shift.column, mechanism="source"
+        )
+        if parents:
+            unread = next((parent.name for parent in parents if parent.error), None)
+            origin = origin.with_mechanism("unknown" if unread else "transform", unread)
+        return [shift, origin]
 
     async def _describe_to_last_day(self, path: list[Step]) -> list[ContentsFact]:
         """Return the records of a fault on its last day, which may be after the asked one.
@@ -335,6 +364,12 @@ class _ContentsTrace:
         )
 
 
+async def _find_copy(table: CheckedTable, day: date) -> MeasureShift | None:
+    if table.profile is None:
+        return None
+    return await to_thread.run_sync(find_copied_day, table.profile, day, abandon_on_cancel=True)
+
+
 def _continues(later: Step, earlier: Step) -> bool:
     """Return whether a shift is in the same column as an earlier one, and began no later."""
     if later.table is not earlier.table or later.shift.column != earlier.shift.column:
@@ -392,7 +427,8 @@ def _build_records(path: list[Step]) -> list[MeasureShift]:
     for step in reversed(later_steps):
         has_segment = any(record.segment for record in records)
         record = _build_record(step, 1 if step.shift.segment or not has_segment else 0)
-        if record.segment and not has_segment and record.segment.columns[0] in searched:
+        dimensions = record.segment.columns if record.segment else ()
+        if dimensions and not has_segment and dimensions[0] in searched:
             # The first table has this dimension too, and shows that the change is broad.
             record = _build_record(step, 0)
         records.append(record)

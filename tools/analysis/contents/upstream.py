@@ -118,7 +118,7 @@ class UpstreamWalk:
             for shift in shifts:
                 directness = _rate_cause(step, shift, columns)
                 if directness is not None:
-                    cause = _prefer_duplicates(shift, shifts)
+                    cause = _prefer_duplicates(_prefer_lost_rows(shift, shifts), shifts)
                     column = followed if cause.is_about_rows else cause.column
                     candidates.append(((directness, cause.order), Step(parent, cause, column)))
         return min(candidates, key=lambda pair: pair[0])[1] if candidates else None
@@ -149,6 +149,17 @@ class UpstreamWalk:
                     Shift.from_departure(shifts[0], series, column), is_against_input=True
                 )
         return None
+
+
+def _prefer_lost_rows(shift: Shift, table_shifts: Sequence[Shift]) -> Shift:
+    """Return the table's loss of rows in place of a fall in a total, if it explains that."""
+    if shift.metric is not SUM or shift.distance >= 0:
+        return shift
+    for other in table_shifts:
+        is_same_rows = other.metric is ROWS and other.segment == shift.segment
+        if is_same_rows and other.distance / shift.distance >= _MIN_CARRIED_PART:
+            return other
+    return shift
 
 
 def _prefer_duplicates(shift: Shift, table_shifts: Sequence[Shift]) -> Shift:
