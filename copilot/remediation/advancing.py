@@ -11,7 +11,7 @@ from copilot.patching.rules import write_patch_for_settings
 from copilot.remediation.bulk.offering import BulkOfferer
 from copilot.remediation.bulk.outcome import has_started, was_only_interrupted
 from copilot.remediation.bulk.progress import assess_incident
-from copilot.remediation.corrected_causes import WHAT_TO_CORRECT
+from copilot.remediation.corrected_causes import is_correctable
 from copilot.remediation.expiry import expire_proposal
 from copilot.remediation.missed_runs import check_catch_up, find_restarted_dag
 from copilot.remediation.next_step import build_finding_for_run
@@ -52,7 +52,7 @@ class RecoveryAdvancer:
             await self._diagnose_again()
             return
         if report.recovery is None:
-            if report.cause in WHAT_TO_CORRECT and not report.is_handed_over:
+            if is_correctable(report) and not report.is_handed_over:
                 # The correction may have been made by now.
                 await self._diagnose_again()
             return

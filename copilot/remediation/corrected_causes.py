@@ -2,16 +2,18 @@
 
 from dataclasses import replace
 
+from copilot.domain.report import Diagnosis
 from copilot.evidence.client import ToolClient
 from copilot.evidence.run_history import get_end_time, get_start_time
 from copilot.patching.commits import fetch_commits_back_to
+from copilot.triage.data.commits import list_sql_changes
 from copilot.triage.failed_attempt import FailedAttempt, read_failed_attempt
 from copilot.triage.finding import Finding
 from copilot.triage.origin.blame import FailureContext, Relevance
 from copilot.triage.scope.inventory import build_inventory
 from copilot.workspace.workspace import WorkspaceConnection
 from tools.causes import CAUSES
-from tools.records import Commit
+from tools.records import Commit, Run
 
 WHAT_TO_CORRECT = {
     "auth_expired": "renewed the credentials",
@@ -35,6 +37,19 @@ def describe_how_to_rerun(cause: str | None, incident: str) -> str | None:
     )
 
 
+def is_correctable(diagnosis: Diagnosis) -> bool:
+    """Return whether a person's correction is all that a failed run needs before a rerun."""
+    return diagnosis.cause in WHAT_TO_CORRECT or _find_changed_table(diagnosis) is not None
+
+
+def _find_changed_table(diagnosis: Diagnosis) -> str | None:
+    """Return the seed or the model whose changed code made a run fail."""
+    origin = diagnosis.origin
+    if diagnosis.failed_runs and origin and origin.change == "code_change":
+        return origin.asset
+    return None
+
+
 def with_correction(finding: Finding, correction: str) -> Finding:
     """Return the finding with the reason why a plain rerun may now be offered."""
     if finding.situation is None or finding.failed_run is None:
@@ -47,11 +62,14 @@ async def note_signs_of_correction(finding: Finding, connection: WorkspaceConnec
     """Return the finding with any sign, in a live environment, that its cause was corrected."""
     situation = finding.situation
     cause = finding.diagnosis.cause
-    if situation is None or cause not in WHAT_TO_CORRECT or not connection.workspace.is_live:
+    if situation is None or cause is None or not connection.workspace.is_live:
+        return finding
+    if not is_correctable(finding.diagnosis):
         return finding
     if finding.no_rerun_reason or finding.failed_run is None:
         return finding
-    if situation.has_input_arrived and CAUSES[cause].may_start_upstream:
+    may_be_from_input = cause in WHAT_TO_CORRECT and CAUSES[cause].may_start_upstream
+    if situation.has_input_arrived and may_be_from_input:
         return with_correction(finding, "Its input has been loaded again since it failed.")
 
     tool_client = connection.tool_client
@@ -67,10 +85,23 @@ async def note_signs_of_correction(finding: Finding, connection: WorkspaceConnec
         return finding
     attempt = await read_failed_attempt(situation.run, inventory, tool_client)
     commit = await _find_new_commit(attempt, tool_client)
+    commit = commit or await _find_commit_to_origin(finding.diagnosis, situation.run, tool_client)
     if commit is None:
         return finding
     text = f"The job's code has changed: {commit.headline}. Check that this is deployed."
     return with_correction(finding, text)
+
+
+async def _find_commit_to_origin(
+    diagnosis: Diagnosis, run: Run, tool_client: ToolClient
+) -> Commit | None:
+    """Return the newest commit after the failure to the seed or the model that was blamed."""
+    table = _find_changed_table(diagnosis)
+    if table is None or not (run.started or run.ended):
+        return None
+    failed_at = get_end_time(run)
+    changes = await list_sql_changes(table, [], failed_at.date(), tool_client)
+    return next((change.commit for change in changes if change.commit.time > failed_at), None)
 
 
 async def _find_new_commit(attempt: FailedAttempt, tool_client: ToolClient) -> Commit | None:

@@ -8,6 +8,7 @@ import duckdb
 import pytest
 
 from copilot.triage.diagnose import run_triage
+from tests.support.repositories import commit
 from tests.support.tool_clients import tools_of
 from tools.records import Row
 from tools.records.data_tests import FailingRows
@@ -251,3 +252,38 @@ def test_a_summary_from_a_log_names_its_test_once(cli, text):
     summary = cli("diagnose", "--from", "-", "--json", stdin=f"{text}\n").json["summary"]
     assert summary.startswith("unique_tides_id failed: Got 14 results")
     assert summary.count("unique_tides_id") == 1
+
+
+def test_a_seed_that_fans_out_is_named_and_its_revert_offers_the_rerun(tmp_path, cli):
+    build_project(tmp_path, "INSERT INTO people VALUES (3, 'tin')", *generic("unique", "order_id"))
+    now = datetime.now(UTC)
+    manifest = tmp_path / "target" / "manifest.json"
+    content = json.loads(manifest.read_text().replace("model.shop.people", "seed.shop.people"))
+    content["nodes"]["model.shop.orders"]["config"] = {"materialized": "table"}
+    content["nodes"]["seed.shop.people"]["config"] = {"materialized": "seed"}
+    manifest.write_text(json.dumps(content))
+    results = tmp_path / "target" / "run_results.json"
+    content = json.loads(results.read_text()) | {"args": {"which": "build"}}
+    timing = [{"started_at": (now - timedelta(minutes=9)).isoformat()}]
+    timing[0]["completed_at"] = timing[0]["started_at"]
+    for node, sql in (("model.shop.orders", MODELS["orders"]), ("seed.shop.people", None)):
+        content["results"].insert(0, {"unique_id": node, "status": "success", "compiled_code": sql})
+    for result in content["results"]:
+        result["timing"] = timing
+    results.write_text(json.dumps(content))
+    settings = f'{SETTINGS}repository = "."\n[dbt]\ntarget = "prod"\nprogram = "true"\n'
+    (tmp_path / "sre-copilot.toml").write_text(settings)
+    seed = {"seeds/people.csv": "id,tier\n3,gold\n"}
+    commit(tmp_path, seed | {".gitignore": "*.duckdb\ntarget\n"}, when=now - timedelta(days=20))
+    repeated = {"seeds/people.csv": "id,tier\n3,gold\n3,tin\n"}
+    guilty = commit(tmp_path, repeated, when=now - timedelta(hours=1))
+    cli("trust", cwd=tmp_path)
+    report = cli("diagnose", "--json", cwd=tmp_path).json
+    assert f"commit {guilty[:7]} changed the seed seeds/people.csv" in report["summary"]
+    assert (report["origin"]["asset"], report["proposals"]) == ("shop.main.people", [])
+
+    commit(tmp_path, seed, when=now - timedelta(minutes=1))
+    report = cli("resume", report["incident"], "--json", cwd=tmp_path).json
+    assert report["proposals"], report["recovery"]
+    [proposal] = report["proposals"]
+    assert proposal["argv"][2] == "--select=people orders"

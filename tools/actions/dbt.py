@@ -175,9 +175,13 @@ class RerunModels(Action):
 
 def read_model_name(run: Run) -> str | None:
     """Return the name in an id such as "model.shop.orders", or None if it is not a plain model."""
+    return _read_node_name(run, ("model",))
+
+
+def _read_node_name(run: Run, kinds: tuple[str, ...]) -> str | None:
     unique_id: str = run.spec.get("unique_id", "..")
     kind, _package, name = unique_id.split(".", 2)
-    if kind != "model" or "." in name:
+    if kind not in kinds or "." in name:
         return None
     return name
 
@@ -203,8 +207,9 @@ def _choose_models(situation: Situation, arguments: RerunModelsArguments) -> lis
     """Return the models in the arguments, or else the failed or tested ones and those blocked."""
     model_list = arguments.models
     if not model_list:
-        runs = (*situation.tested_runs, situation.run, *situation.blocked_runs)
-        names = [read_model_name(run) for run in runs]
+        # The correction of a failed test may be in a seed, which must then be loaded again.
+        names = [_read_node_name(run, ("model", "seed")) for run in situation.tested_runs]
+        names += [read_model_name(run) for run in (situation.run, *situation.blocked_runs)]
         model_list = " ".join(name for name in names if name)
     return model_list.replace(",", " ").split()
 

@@ -8,6 +8,7 @@ from copilot.domain.report import Diagnosis, Evidence, Origin
 from copilot.domain.summary import MAX_SUMMARY_CHARS, write_summary
 from copilot.evidence.citations import cite
 from copilot.evidence.client import ToolClient
+from copilot.triage.data.seeds import blame_seed
 from copilot.triage.data.tested_history import (
     add_shift_evidence,
     build_shift_origin,
@@ -21,9 +22,9 @@ from tools.records.data_tests import DataTest, FailingRows, FailingRowsRequest
 
 _TOOL = "count_failing_rows"
 # dbt's line of progress, and the heading in its summary. A test whose SQL could not run has that
-# heading too, with no count of results after it.
+# heading too, with no count of results after it. The line ends with "[FAIL 3 in 0.1s]".
 _FAILED_TEST = re.compile(
-    r"\bFAIL \d+ ([\w-]+)(?![\w:-])|\bFailure in test ([\w-]+) \(.*\n.*\bGot \d+ result"
+    r"(?<!\[)\bFAIL \d+ ([\w-]+)(?![\w:-])|\bFailure in test ([\w-]+) \(.*\n.*\bGot \d+ result"
 )
 _TEST_RUN_ID = re.compile(r"/test\.[^.]+\.([^.]+)")
 _KEPT_CHANGES = ("code_change", "config_change", "schema_change")
@@ -49,7 +50,10 @@ async def add_failing_rows(finding: Finding, tool_client: ToolClient) -> Finding
     tested = [path[0] for path in paths.values() if path[0].count]
     shifts = await find_tested_shifts(tested, tool_client)
     finding = _add_paths(finding, list(paths.values()), shifts)
-    return add_shift_evidence(finding, shifts) if shifts else finding
+    if shifts:
+        finding = add_shift_evidence(finding, shifts)
+    main_path = next((path for path in paths.values() if path[0].count), None)
+    return await blame_seed(finding, main_path[-1], tool_client) if main_path else finding
 
 
 def _list_test_names(finding: Finding, tool_client: ToolClient) -> tuple[str, ...]:

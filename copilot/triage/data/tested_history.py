@@ -27,6 +27,7 @@ async def find_tested_shifts(
         tables=tuple(dict.fromkeys(rows.table for rows in tested)),
         columns=tuple(column.lower() for rows in tested for column in rows.columns),
         days=tuple(days[:_MAX_DAYS]),
+        asks_for_duplicates=any(rows.is_repeated_key for rows in tested),
     )
     return (await request_contents(request, tool_client)).path
 

@@ -1,0 +1,67 @@
+"""Ties the rows that fail a test to a commit that changed a seed."""
+
+from datetime import UTC, datetime
+
+from copilot.domain.report import Origin
+from copilot.domain.summary import write_summary
+from copilot.evidence.citations import cite, cite_part
+from copilot.evidence.client import ToolClient
+from copilot.evidence.lineage import fetch_lineage
+from copilot.triage.data.commits import find_seed_change
+from copilot.triage.finding import Finding
+from tools.names import shorten_commit_id, shorten_table_name
+from tools.records import FaultOrigin
+from tools.records.data_tests import FailingRows
+
+
+async def blame_seed(finding: Finding, first: FailingRows, tool_client: ToolClient) -> Finding:
+    """Return the finding with the commit to a seed from which the failing rows come, if any.
+
+    `first` are the failing rows in the table that is furthest upstream.
+    """
+    run = finding.failed_run
+    origin = finding.diagnosis.origin
+    is_explained = origin is not None and origin.change == "code_change"
+    if run is None or not first.count or is_explained or not tool_client.has_tool("recent_commits"):
+        return finding
+    join = _find_join(first.table, tool_client)
+    suspects = await _list_suspects(first, join, tool_client)
+    failed_at = run.ended or run.started or datetime.now(UTC)
+    found = await find_seed_change(suspects, failed_at, tool_client)
+    if found is None:
+        return finding
+    seed, change = found
+    commit = shorten_commit_id(change.commit.id)
+    path = change.hunk.path
+    name = shorten_table_name(first.table)
+    effect = join.text if join else f"the failing rows first appear in {name}"
+    summary = f"{first.test} failed after commit {commit} changed the seed {path}: {effect}"
+    evidence = [
+        cite_part(change.commit, f"A commit changed {path} before the run", change.commit.headline),
+        cite(change.hunk, "What it changed"),
+    ]
+    finding = finding.with_changes(
+        summary=write_summary(summary), origin=Origin(asset=seed, change="code_change")
+    )
+    advice = f"Correct {path}, or revert commit {commit}. Then load the seed and rebuild {name}."
+    return finding.with_evidence_after_error(evidence).with_advice(first=[advice])
+
+
+def _find_join(table: str, tool_client: ToolClient) -> FaultOrigin | None:
+    """Return the join that the comparison of the table found to multiply its rows."""
+    origins = (fact for fact in tool_client.facts if isinstance(fact, FaultOrigin))
+    joins = (origin for origin in origins if origin.mechanism == "join" and origin.input)
+    return next((join for join in joins if join.table == table), None)
+
+
+async def _list_suspects(
+    first: FailingRows, join: FaultOrigin | None, tool_client: ToolClient
+) -> list[str]:
+    """Return the tables that would explain the failing rows, if one of them is a changed seed."""
+    if join and join.input:
+        lineage = await fetch_lineage(tool_client, upstream_of=[join.input])
+        return [join.input, *lineage.traverse([join.input], "upstream")]
+    if not first.is_first:
+        return [first.table]
+    lineage = await fetch_lineage(tool_client, upstream_of=[first.table])
+    return [first.table, *lineage.list_parents(first.table)]
