@@ -10,7 +10,9 @@ from copilot.evidence.lineage import fetch_lineage
 from copilot.evidence.run_history import RunHistory, get_end_time, get_start_time
 from copilot.ledger.rows import ProposalRecord
 from copilot.remediation.expiry import PROPOSAL_LIFETIME
+from copilot.remediation.rebuilding_runs import describe_rebuilding_run
 from copilot.remediation.table_checks import check_rows, check_rows_and_duplicates
+from copilot.remediation.value_checks import confirm_values
 from copilot.remediation.writes import WritePlanner
 from copilot.triage.scope.inventory import fetch_run_history
 from copilot.workspace.workspace import WorkspaceConnection
@@ -67,12 +69,34 @@ async def assess_recovery(
         *_list_work_left_by_steps(steps),
     ]
     is_recovered = all(check.passed for check in checks)
-    return Recovery(
+    recovery = Recovery(
         state="recovered" if is_recovered else "unfinished",
         steps=tuple(step.proposal.action for step in steps),
         checks=tuple(checks),
         to_do=tuple(dict.fromkeys(to_do)),
     )
+    if is_recovered:
+        writes = await asyncio.gather(*map(planner.plan_write, checks_by_table))
+        days = {write.day for write in writes if write.day}
+        return await confirm_values(recovery, list(checks_by_table), days, tool_client)
+    stale = [table for table, check in checks_by_table.items() if not check.passed]
+    is_job_done = run_check is None or run_check.passed
+    if not steps or not stale or not is_job_done or set(stale).intersection(written):
+        return recovery
+    rebuilding = await describe_rebuilding_run(situation, stale, history, tool_client)
+    return _wait_for_rebuild(recovery, rebuilding, stale, steps) if rebuilding else recovery
+
+
+def _wait_for_rebuild(
+    recovery: Recovery, rebuilding: str, stale: Sequence[str], steps: Sequence[ProposalRecord]
+) -> Recovery:
+    """Return the recovery as a wait, since a second rebuild would race the one under way."""
+    wait = (
+        f"{rebuilding}, and should rebuild {_join_table_names(stale)}. "
+        f"When it has ended, run: sre-copilot resume {steps[0].incident}"
+    )
+    to_do = tuple(dict.fromkeys([wait, *_list_work_left_by_steps(steps)]))
+    return recovery.model_copy(update={"state": "waiting", "to_do": to_do})
 
 
 async def _list_written_tables(steps: Sequence[ProposalRecord], planner: WritePlanner) -> list[str]:

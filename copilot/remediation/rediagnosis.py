@@ -17,6 +17,7 @@ from copilot.remediation.offers import StepOfferer
 from copilot.remediation.proposer import Proposer
 from copilot.remediation.released_work import describe_unfinished_work
 from copilot.remediation.steps import is_held_up
+from copilot.remediation.value_checks import confirm_values
 from copilot.triage.diagnose import run_triage
 from copilot.triage.finding import Finding
 from copilot.workspace.workspace import WorkspaceConnection
@@ -73,10 +74,14 @@ async def diagnose_again(
         if unfinished:
             ledger.set_recovery(report.incident, _build_wait(unfinished, report.incident))
             return
-    if recovery.state == "recovered" and len(report.failed_runs) > 1:
+    has_succeeded = recovery.state == "recovered"
+    if has_succeeded and len(report.failed_runs) > 1:
         # The new diagnosis speaks for only one of the runs.
         recovery = await assess_incident([], report, connection, ledger)
-    if report.recovery or refusals or is_held_up(report) or recovery.state == "recovered":
+    else:
+        days = [report.day] if report.day else []
+        recovery = await confirm_values(recovery, report.impact, days, connection.tool_client)
+    if report.recovery or refusals or is_held_up(report) or has_succeeded:
         ledger.set_recovery(report.incident, recovery)
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from copilot.domain.report import Recovery, Report
+from copilot.domain.report import Recovery, RecoveryState, Report
 from copilot.evidence.recorded import RecordedEvidence
 from copilot.evidence.run_history import RunHistory
 from copilot.ledger.rows import ProposalRecord
@@ -50,13 +50,19 @@ async def assess_incident(
         pending += map(assessor.assess, untouched)
     parts = await asyncio.gather(*pending)
 
-    is_recovered = all(part.state == "recovered" for part in parts)
     return Recovery(
-        state="recovered" if is_recovered else "unfinished",
+        state=_combine_states(parts),
         steps=tuple(dict.fromkeys(step.proposal.action for step in steps)),
         checks=tuple(dict.fromkeys(check for part in parts for check in part.checks)),
         to_do=tuple(dict.fromkeys(task for part in parts for task in part.to_do)),
     )
+
+
+def _combine_states(parts: Sequence[Recovery]) -> RecoveryState:
+    open_states = {part.state for part in parts} - {"recovered"}
+    if not open_states:
+        return "recovered"
+    return "waiting" if open_states == {"waiting"} else "unfinished"
 
 
 def _get_impact(run: Run, report: Report) -> list[str]:

@@ -299,6 +299,33 @@ def test_an_outlet_names_the_table_of_a_loader(shop, diagnose, approve):
     assert f"mart.fct_orders has 100 rows for {YESTERDAY}" in list_checks(report)
 
 
+def test_a_run_that_the_fix_triggered_is_waited_for(shop, diagnose, approve, cli):
+    def run_and_trigger(cleared, run=shop.airflow.on_clear):
+        run(cleared)
+        shop.airflow.task_instances.append(consumer)
+
+    del shop.tasks["transform"]
+    shop.fail_at("load")
+    asset = "postgres://db:5432/other.raw.orders"
+    shop.airflow.outlets["shop", "load"] = [asset]
+    shop.airflow.consumers[asset] = ["marts"]
+    consumer = shop.airflow.task_instances[-1] | {
+        "dag_id": "marts",
+        "dag_run_id": "dataset_triggered__1",
+        "task_id": "build",
+        "state": "running",
+        "end_date": None,
+    }
+    shop.airflow.on_clear = run_and_trigger
+    report = approve(diagnose()).json
+    assert report["recovery"]["state"] == "waiting"
+    assert "marts/dataset_triggered__1 is still running" in report["recovery"]["to_do"][0]
+
+    shop.fill(FACTS)
+    consumer["state"] = "success"
+    assert cli("resume", report["incident"], "--json").json["recovery"]["state"] == "recovered"
+
+
 def test_a_broken_view_does_not_block_the_rerun_that_rebuilds_it(shop, diagnose, approve):
     def rebuild_and_run(cleared, run=shop.airflow.on_clear):
         shop.query(f"CREATE OR REPLACE VIEW {STAGED} AS FROM raw.orders")

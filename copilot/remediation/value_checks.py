@@ -1,0 +1,88 @@
+"""Compares the days that a fix rewrote with their history. A full day can hold wrong values."""
+
+from collections.abc import Collection, Sequence
+from datetime import UTC, date, datetime
+
+from copilot.domain.report import Recovery
+from copilot.evidence.client import ToolClient
+from copilot.triage.data.request import Contents, request_contents
+from copilot.triage.detectors.context import join_names
+from tools.actions.plan import VerificationCheck
+from tools.names import shorten_table_name
+from tools.records import MeasureShift
+from tools.records.measures import ContentsRequest
+
+
+async def confirm_values(
+    recovery: Recovery, tables: Sequence[str], days: Collection[date], tool_client: ToolClient
+) -> Recovery:
+    """Return the recovery with a check of the values. It is `unfinished` if they have a fault.
+
+    `tables` are in build order. With no `days`, the latest are compared. Values that cannot be
+    compared do not hold up the recovery, and the check says why.
+    """
+    if recovery.state != "recovered" or not tables:
+        return recovery
+    request = ContentsRequest(
+        tables=tuple(reversed(tables)),
+        days=tuple(sorted(days, reverse=True)),
+        is_day_exact=bool(days),
+    )
+    contents = await request_contents(request, tool_client)
+    if contents.origin is None:
+        return _add_checks(recovery, _list_checks_without_fault(contents, tables))
+    shift = contents.path[-1]
+    excuse = _find_excuse(shift, contents, has_days=bool(days))
+    if excuse:
+        text = f"The comparison of values stopped at {excuse}: {shift.finding}"
+        return _add_checks(recovery, [VerificationCheck(passed=None, text=text)])
+    recovery = _add_checks(recovery, [VerificationCheck(passed=False, text=shift.finding)])
+    to_do = (
+        "The job has run, but its data is not as usual. To trace that, run: "
+        f'sre-copilot diagnose "the values in {shorten_table_name(shift.table)} look wrong"'
+    )
+    return recovery.model_copy(update={"state": "unfinished", "to_do": (to_do, *recovery.to_do)})
+
+
+def _add_checks(recovery: Recovery, checks: Sequence[VerificationCheck]) -> Recovery:
+    return recovery.model_copy(update={"checks": (*recovery.checks, *checks)})
+
+
+def _find_excuse(shift: MeasureShift, contents: Contents, *, has_days: bool) -> str | None:
+    """Return what the shift is, if it is no reason to doubt the fix."""
+    is_from_source = contents.origin is not None and contents.origin.mechanism == "source"
+    if shift.measure == "rows" and shift.is_rise and is_from_source:
+        return "a busy day"
+    is_low_total = shift.measure in ("rows", "sum") and shift.actual < shift.usual
+    if is_low_total and shift.since == datetime.now(UTC).date() and not shift.has_dimension:
+        return "a day that has not ended"
+    check = contents.checks.get(shift.table)
+    if not has_days and check and check.newest and shift.day and shift.day < check.newest:
+        return "an earlier day"
+    return None
+
+
+def _list_checks_without_fault(
+    contents: Contents, tables: Sequence[str]
+) -> list[VerificationCheck]:
+    """Return which tables have usual values, and why the others were not compared in full."""
+    compared = []
+    names_by_reason: dict[str, list[str]] = {}
+    for table in tables:
+        check = contents.checks.get(table)
+        if check and "mean" in check.measures and not check.limit:
+            compared.append(shorten_table_name(table))
+            continue
+        reason = (check.limit or "it has too few rows") if check else contents.error
+        names_by_reason.setdefault(reason, []).append(shorten_table_name(table))
+    doubts = [check.doubt for check in contents.checks.values() if check.doubt]
+    checks = [
+        VerificationCheck(passed=None, text=f"It may be chance, but {doubt}") for doubt in doubts
+    ]
+    if compared and not doubts:
+        text = f"Values, nulls and segments are in their usual range in {join_names(compared)}"
+        checks.append(VerificationCheck(passed=True, text=text))
+    for reason, names in names_by_reason.items():
+        text = f"Values were not compared in {join_names(names)}: {reason}"
+        checks.append(VerificationCheck(passed=None, text=text))
+    return checks
