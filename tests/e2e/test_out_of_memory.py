@@ -18,7 +18,7 @@ from tools.sources.exports.files import ExportFile
 MESSAGE = "There is not enough memory."
 READING = "tools.sources.exports.source.ExportsSource.read_log"
 MASKING = "tools.servers.registration.mask_data"
-ANALYSING = "copilot.triage.scope.inventory.LogAnalysis"
+ANALYSING = "copilot.triage.scope.inventory.analyze_lines"
 
 
 @pytest.fixture

@@ -23,7 +23,9 @@ def run_guarded_query(
     try:
         cost = budget.reserve(sql)
     except OverBudgetError as error:
-        yield DeniedRequest(request=request, rule="too-costly", reason=str(error))
+        # The source's own reason, such as a missing partition filter, says what to change.
+        denial = budget.source.find_denial(sql)
+        yield denial or DeniedRequest(request=request, rule="too-costly", reason=str(error))
         return
     for item in budget.source.query(sql, max_rows):
         if isinstance(item, DeniedRequest):

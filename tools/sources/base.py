@@ -257,6 +257,10 @@ class Source:
         """Run the SQL. Return what it cost, and then its rows."""
         return ()
 
+    def find_denial(self, sql: str) -> DeniedRequest | None:
+        """Return why `query` would refuse the SQL, if it would. Nothing is run."""
+        return None
+
     def estimate_bytes(self, sql: str) -> int:
         """Return what the SQL would be billed for, without running it."""
         return 0

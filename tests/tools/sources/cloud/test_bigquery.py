@@ -89,7 +89,8 @@ def test_a_guarded_query_is_dry_run_and_then_run(incident, tools):
         RAW, [{"order_id": str(number), "ingest_date": date(2026, 3, 17)} for number in range(7)]
     )
     [result] = tools(("query", {"sql": f"{COUNT} {TODAY}"}))
-    cost, row = result.items
+    cost, row, spend = result.items
+    assert (spend.queries, spend.budget) == (1, 10**10)
     assert (cost.sql, cost.bytes > 0, row.values) == (f"{COUNT} {TODAY}", True, {"n": "7"})
     assert re.fullmatch(r"BigQuery processed [\d.]+ .B and billed [\d.]+ .B\.", cost.cost)
     [dry, real] = [request for request in cloud.calls("bigquery") if request.method == "POST"]

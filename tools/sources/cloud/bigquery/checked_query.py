@@ -39,14 +39,13 @@ def run_checked_query(
     api: BigQueryApi, sql: str, max_rows: int
 ) -> Iterator[ExecutedQuery | Row | SourceNote]:
     """Yield the query's cost and then its rows, or a denial if its dry run fails a check."""
-    billing_project = api.choose_billing_project()
-    dry_run = _dry_run(api, sql)
-    denial = _check_dry_run(api, sql, dry_run)
+    denial = find_denial(api, sql)
     if denial:
-        quoted_sql = sql[:_MAX_QUOTED_SQL_LENGTH]
-        yield DeniedRequest(request=quoted_sql, rule=denial.rule, reason=denial.reason)
+        yield denial
         return
 
+    billing_project = api.choose_billing_project()
+    dry_run = _dry_run(api, sql)
     try:
         result = api.run_query(
             sql,
@@ -68,6 +67,15 @@ def run_checked_query(
     for row in result.rows:
         values = {name: "NULL" if value is None else str(value) for name, value in row.items()}
         yield Row(where="bigquery", values=values)
+
+
+def find_denial(api: BigQueryApi, sql: str) -> DeniedRequest | None:
+    """Return the denial of a query whose dry run fails a check. Nothing is billed."""
+    denial = _check_dry_run(api, sql, _dry_run(api, sql))
+    if denial is None:
+        return None
+    quoted_sql = sql[:_MAX_QUOTED_SQL_LENGTH]
+    return DeniedRequest(request=quoted_sql, rule=denial.rule, reason=denial.reason)
 
 
 def estimate_billed_bytes(api: BigQueryApi, sql: str) -> int:

@@ -9,10 +9,23 @@ from typing import Any
 from google.cloud.bigquery import ScalarQueryParameter
 
 from tools.names import guess_day_column
-from tools.records import ExecutedQuery, Gap, LineageLink, Partition, Row, SqlDefinition, Table
+from tools.records import (
+    DeniedRequest,
+    ExecutedQuery,
+    Gap,
+    LineageLink,
+    Partition,
+    Row,
+    SqlDefinition,
+    Table,
+)
 from tools.sources.base import SearchedLocation, Source, SourceAnswer, SourceError, SourceNote
 from tools.sources.cloud.bigquery.api import BigQueryApi, TableName, split_table_name
-from tools.sources.cloud.bigquery.checked_query import estimate_billed_bytes, run_checked_query
+from tools.sources.cloud.bigquery.checked_query import (
+    estimate_billed_bytes,
+    find_denial,
+    run_checked_query,
+)
 from tools.sources.cloud.services import BIGQUERY_TABLES
 from tools.sources.parsers import bigquery
 from tools.sources.parsers.shards import WILDCARD, name_all_shards
@@ -128,6 +141,10 @@ class BigQueryTablesSource(Source):
     def query(self, sql: str, max_rows: int) -> SourceAnswer[ExecutedQuery | Row]:
         """Check the query with a dry run, and then run it."""
         return run_checked_query(self._api, sql, max_rows)
+
+    def find_denial(self, sql: str) -> DeniedRequest | None:
+        """Return why a dry run shows that the query may not run, if it does."""
+        return find_denial(self._api, sql)
 
     def estimate_bytes(self, sql: str) -> int:
         """Return what a dry run says that the query would be billed for."""
