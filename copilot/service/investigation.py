@@ -15,34 +15,27 @@ from copilot.domain.report import (
     AccessRequest,
     Answer,
     Diagnosis,
-    Evidence,
-    Proposal,
     Report,
-    Usage,
 )
 from copilot.domain.stack import call_with_stack_room
 from copilot.evidence.client import ToolCall, ToolClient
 from copilot.evidence.recorded import RecordedEvidence
 from copilot.knowledge.notes import TeamNotes
 from copilot.knowledge.rules import TeamRule, parse_rules
-from copilot.ledger.additions import ReportAddition, ViewsUpdate
 from copilot.ledger.checkpoints import Checkpoint, PendingRun
 from copilot.ledger.contributions import Contribution
 from copilot.ledger.rows import CURRENT_CALLER
 from copilot.ledger.store import Ledger
-from copilot.patching.rules import write_patch_for_cause
-from copilot.patching.staleness import is_blame_changed, is_patch_stale
 from copilot.peers.delegate import PeerDelegator, restore_peer_answers
-from copilot.peers.merge import collect_peer_update
 from copilot.remediation.corrected_causes import note_signs_of_correction
 from copilot.remediation.proposer import Proposer
 from copilot.service import follow_ups
 from copilot.service.agent_contexts import AgentContextFactory, merge_histories
 from copilot.service.check_answers import answer_data_question, answer_from_checks
-from copilot.service.fix_choice import FixChooser
 from copilot.service.inputs import MAX_QUESTION_LENGTH, prepare_question
 from copilot.service.missing_days import describe_missing_days
 from copilot.service.open_faults import add_faults_to_finding, find_open_faults
+from copilot.service.recording import ResultRecorder, attribute_to_caller, number_evidence
 from copilot.service.refusals import list_fix_refusals
 from copilot.service.repeats import find_open_incident
 from copilot.service.rerun_requests import NO_REQUEST, RerunRequest, parse_rerun_request
@@ -118,7 +111,7 @@ class Investigation:
         earlier = resuming or self._continued
         diagnosis = proposer.finding.diagnosis
         report = Report(
-            **dict(_number_evidence(diagnosis)),
+            **dict(number_evidence(diagnosis)),
             incident=proposer.incident,
             created=earlier.created if earlier else datetime.now(UTC),
             question=question,
@@ -138,7 +131,7 @@ class Investigation:
             # Whoever asks has not yet been told what must be corrected first.
             self._rerun_request = NO_REQUEST
         if self.model and not self.is_stopping and not self.consent.pending_requests:
-            self.emit(FindingEvent(diagnosis=_number_evidence(diagnosis)))
+            self.emit(FindingEvent(diagnosis=number_evidence(diagnosis)))
             pending = PendingRun(question=question, model=self.model, is_follow_up=False)
             result, proposer = await self._ask_model(pending, proposer, notes=notes, scope=scope)
         if not result.answers:
@@ -192,7 +185,7 @@ class Investigation:
 
     def record_answer(self, report: Report, answer: Answer) -> Report:
         """Add an answer to the incident, and leave its finding as it is."""
-        answer = _attribute_to_caller(answer)
+        answer = attribute_to_caller(answer)
         self.answers = [*self.answers, answer]
         contribution = Contribution(finding=report, based_on=report, additions=[answer])
         return self.ledger.record_contribution(contribution)
@@ -324,7 +317,7 @@ class Investigation:
         return Finding(diagnosis), []
 
     async def _ask_peers(self, finding: Finding, tool_client: ToolClient) -> Finding:
-        self.emit(FindingEvent(diagnosis=_number_evidence(finding.diagnosis)))
+        self.emit(FindingEvent(diagnosis=number_evidence(finding.diagnosis)))
         peers = self.workspace.settings.peers
         delegator = PeerDelegator(peers, self.workspace.name, tool_client, self.consent, self.hops)
         return await delegator.add_peer_answers(finding)
@@ -340,8 +333,6 @@ class Investigation:
         if words and words[0].isascii():
             name = words[0][:_MAX_ID_NAME_LENGTH]
         return self.ledger.generate_incident_id(f"{datetime.now(UTC):%Y%m%d}-{name}")
-
-    # The agent
 
     async def _ask_model(
         self,
@@ -404,8 +395,6 @@ class Investigation:
             )
         return result.with_gaps(*servers.gaps)
 
-    # Recording
-
     async def _record(
         self,
         report: Report,
@@ -414,103 +403,18 @@ class Investigation:
         *,
         follow_up: str | None = None,
     ) -> Report:
-        """Check the chosen fix, and add everything that was found to the ledger."""
-        tool_client = proposer.connection.tool_client
-        diagnosis = _number_evidence(result.diagnosis)
-        situation = proposer.build_situation(diagnosis)
-        offered = None
-        if not self.consent.pending_requests:
-            chooser = FixChooser(_with_diagnosis(report, diagnosis), proposer, self.ledger)
-            offer = await chooser.check(result.fix, self._rerun_request)
-            if offer:
-                offered, situation = offer
-        if follow_up and self._rerun_request.wants_rerun:
-            answer = follow_ups.answer_rerun_request(report, follow_up, offered)
-            result = replace(result, answers=[*result.answers, answer])
-        # The preflight checks can request access too. While any request waits, the work is
-        # incomplete, so neither its fix nor its answers are kept.
-        proposal = None
-        if not self.consent.pending_requests:
-            self.answers = [_attribute_to_caller(answer) for answer in result.answers]
-            if isinstance(offered, Proposal):
-                proposal = offered
-
-        await self._withdraw_stale_patch(self._continued or report, diagnosis, tool_client)
-        if result.patch is None and report.patch is None:
-            patch = await write_patch_for_cause(diagnosis, proposer.finding, tool_client)
-            result = replace(result, patch=patch)
-        advice = list(dict.fromkeys(proposer.list_advice(diagnosis, offered)))
-        calls = sorted(tool_client.calls, key=lambda call: call.number)
-        contribution = Contribution(
-            finding=self._update_finding(report, diagnosis, advice=advice, tool_client=tool_client),
-            based_on=None if follow_up is None else report,
-            additions=self._list_additions(result, tool_client),
-            calls=[call.model_dump(mode="json") for call in calls],
-            fix=(proposal, situation) if proposal else None,
-            recovery=proposer.plan_recovery(diagnosis, proposal),
+        recorder = ResultRecorder(
+            ledger=self.ledger,
+            model=self.model,
+            consent=self.consent,
+            rerun_request=self._rerun_request,
             checkpoint=self._checkpoint,
-            is_repeat=self._continued is not None,
+            continued=self._continued,
         )
-        return self.ledger.record_contribution(contribution)
-
-    async def _withdraw_stale_patch(
-        self, report: Report, diagnosis: Diagnosis, tool_client: ToolClient
-    ) -> None:
-        if report.patch is None:
-            return
-        if await is_patch_stale(report.patch, report.created, tool_client):
-            self.ledger.withdraw_patch(report.incident)
-        elif is_blame_changed(report, diagnosis):
-            self.ledger.withdraw_patch(report.incident, was_mistaken=True)
-
-    def _update_finding(
-        self, report: Report, diagnosis: Diagnosis, *, advice: list[str], tool_client: ToolClient
-    ) -> Report:
-        """Return the report with this diagnosis in place of its own."""
-        changes = {
-            "advice": advice,
-            "scope": tool_client.list_searched_places(),
-            "requests": self.consent.pending_requests,
-        }
-        return _with_diagnosis(report, diagnosis).model_copy(update=changes)
-
-    def _list_additions(
-        self, result: AnalysisResult, tool_client: ToolClient
-    ) -> list[ReportAddition]:
-        additions: list[ReportAddition] = [
-            *self.answers,
-            *dict.fromkeys(tool_client.warnings),
-            *tool_client.denied,
-            result.usage + Usage(tool_calls=len(tool_client.calls)),
-        ]
-        if result.patch:
-            additions.append(result.patch)
-        if result.views:
-            additions.append(ViewsUpdate(author=self.model or "", messages=result.views))
-        peer_update = collect_peer_update(tool_client.facts)
-        if peer_update.answered:
-            additions.append(peer_update)
-        return additions
-
-
-def _with_diagnosis(report: Report, diagnosis: Diagnosis) -> Report:
-    changes = {name: getattr(diagnosis, name) for name in Diagnosis.model_fields}
-    return report.model_copy(update=changes)
+        recorded = await recorder.record(report, result, proposer, follow_up=follow_up)
+        self.answers = recorder.answers
+        return recorded
 
 
 def _has_gaps(stored_call: dict[str, Any]) -> bool:
     return bool(stored_call["result"].get("gaps"))
-
-
-def _attribute_to_caller(answer: Answer) -> Answer:
-    return answer.model_copy(update={"caller": CURRENT_CALLER.get()})
-
-
-def _number_evidence(diagnosis: Diagnosis) -> Diagnosis:
-    """Return the diagnosis with its distinct evidence numbered e1, e2 and so on."""
-    distinct = dict.fromkeys((item.where, item.quote, item.claim) for item in diagnosis.evidence)
-    evidence = [
-        Evidence(id=f"e{number}", claim=claim, where=where, quote=quote)
-        for number, (where, quote, claim) in enumerate(distinct, 1)
-    ]
-    return diagnosis.model_copy(update={"evidence": evidence})

@@ -47,7 +47,13 @@ PHASE_STARTED_BY = {
     ("remediation/watching.py", "FixWatcher.watch"): "verify",
 }
 AUDIT_FUNCTION = ("ledger/rows.py", "add_audit_entry")
-TRACED_FILES = ("ledger/", "remediation/", "cli/", "service/investigation.py")
+TRACED_FILES = (
+    "ledger/",
+    "remediation/",
+    "cli/",
+    "service/investigation.py",
+    "service/recording.py",
+)
 # Later visits to a line depend on how long the script takes.
 MAX_VISITS = 2
 PLAN_DAYS = 3
