@@ -170,7 +170,7 @@ def print_audit_trail(report: Report) -> None:
 
 
 def print_history_line(report: Report) -> None:
-    """Print the incident's id, time, status, fix and summary on one line."""
+    """Print the incident's id, time, state, fix and summary on one line."""
     proposal = report.current_proposal
     fix = "no fix"
     if proposal:
@@ -179,7 +179,7 @@ def print_history_line(report: Report) -> None:
         f"{report.incident}  ",
         (f"{report.created:%H:%M}Z", "dim"),
         "  ",
-        (f"{report.status:<12}", display.STATUS_STYLES[report.status]),
+        (f"{report.overall_state:<12}", display.STATUS_STYLES[report.overall_state]),
         f"  {fix:<12}  {report.summary}",
     )
     print_unwrapped(line)

@@ -413,6 +413,13 @@ class Report(Diagnosis):
         return None
 
     @property
+    def overall_state(self) -> str:
+        """The state of the recovery once that has begun, and until then the status."""
+        if self.recovery and self.recovery.state != "open":
+            return self.recovery.state
+        return self.status
+
+    @property
     def needs_refresh(self) -> bool:
         """Whether checking the environment, or resuming the model, could change the report."""
         if self.is_unfinished or self.unconfirmed_claims:

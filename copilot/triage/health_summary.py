@@ -50,6 +50,9 @@ async def summarize_health(health: HealthContext, *, were_keys_counted: bool) ->
         text += ", after an earlier failure"
     if not is_past and not nearby_failures and _was_data_measured(health):
         text += _describe_freshness(health)
+    paused = _list_paused_pipelines(health)
+    if paused:
+        text += f"; paused, so no new run will start: {join_names(paused)}"
     advice = [] if were_keys_counted else _warn_of_spike(health)
     advice += _list_advice(health, successes, nearby_failures)
     return HealthSummary(f"{text}.", evidence, advice)
@@ -64,6 +67,17 @@ def summarize_tables(partitions: Sequence[Partition]) -> HealthSummary:
     ]
     text = f"The data in {names} is up to date, with about the usual number of rows."
     return HealthSummary(text, evidence, ["No run that writes it was found, so none was checked."])
+
+
+def _list_paused_pipelines(health: HealthContext) -> list[str]:
+    """Return the pipelines of these runs that are paused, though they have missed nothing yet."""
+    pipelines = {run.pipeline for run in health.runs}
+    return [
+        schedule.pipeline
+        for scheduler in health.inventory.schedulers
+        for schedule in scheduler.schedules.values()
+        if schedule.is_paused and schedule.pipeline in pipelines
+    ]
 
 
 def _list_latest_successes(runs: Sequence[Run]) -> list[Run]:

@@ -180,6 +180,13 @@ async def test_the_largest_excess_on_the_critical_path_is_blamed(ask, today, cau
     assert words in diagnosis.summary
 
 
+async def test_a_first_task_may_have_started_late_and_not_have_failed_for_long(ask):
+    tasks = dag_history(late=150)
+    tasks[-4]["try_number"] = 3
+    summary = (await ask("why was orders late?", tasks)).summary
+    assert "extract in orders began its last try 150 min after it was due" in summary
+
+
 async def test_the_delay_is_split_into_its_phases(ask):
     tasks = dag_history(late=20, waited=30, retried=40, enrich=112)
     claims = [item.claim for item in (await ask("why was orders late?", tasks)).evidence]

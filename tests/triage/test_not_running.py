@@ -204,6 +204,15 @@ def test_a_pause_matters_only_to_its_own_dag(diagnose):
     check(diagnose(airflow, "where is the orders run of 2026-03-17?"), "paused", ["orders"])
 
 
+def test_a_dag_that_has_missed_nothing_since_its_pause_is_named(diagnose):
+    def just_paused(airflow):
+        airflow.add_dag("orders", is_paused=True)
+
+    report = diagnose(build(3, just_paused), "is everything ok?")
+    assert report["status"] == "healthy"
+    assert "paused, so no new run will start: orders" in report["summary"]
+
+
 def test_a_question_about_the_failure_gets_the_failure(diagnose):
     assert diagnose(build(3, depends_on_past), "why did orders fail?")["kind"] == "failure"
 

@@ -25,7 +25,7 @@ from tools.records import Log, LogLine, Run, format_span, format_time
 _MAX_LOGS_READ = 2
 _ADVICE_BY_PHASE = {
     "started late": "Check what starts it: its schedule, its trigger, or the run before it.",
-    "retried": "Read the logs of its failed tries, and fix what made them fail.",
+    "retried": "Read the logs of its earlier tries. If they failed, fix what made them fail.",
 }
 _SENSOR_ADVICE = "Find out why the data or the task that it waits for was late."
 

@@ -41,6 +41,8 @@ def describe_delay(delay: Delay, search: DelaySearch) -> str:
     usual = _describe_usual(delay.baseline)
     if delay.phase == "started late":
         return f"started {format_span(delay.excess)} later than usual"
+    if delay.phase == "retried" and _is_counted_from_due_time(run, search):
+        return f"began its last try {time} after it was due"
     if delay.phase == "retried":
         return f"lost {time} to failed tries before its last one"
     if delay.phase == "waited" and run.is_sensor:
@@ -51,6 +53,12 @@ def describe_delay(delay: Delay, search: DelaySearch) -> str:
     if delay.phase == "waited":
         return f"waited {time} {_describe_queue(run)}, {usual}"
     return describe_elapsed(run, search)
+
+
+def _is_counted_from_due_time(run: Run, search: DelaySearch) -> bool:
+    """Return whether the first try is not on record, and may itself have started late."""
+    is_first_task = search.schedule.get_group(run).find_predecessor(run) is None
+    return is_first_task and run.traits.overwrites_attempts
 
 
 def describe_elapsed(run: Run, search: DelaySearch) -> str:

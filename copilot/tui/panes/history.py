@@ -41,9 +41,7 @@ class HistoryPane(ListPane):
 
 
 def _build_row(report: Report) -> PaneRow:
-    state: str = report.status
-    if report.recovery and report.recovery.state != "open":
-        state = report.recovery.state
+    state = report.overall_state
     parts = [
         (f"{report.created:%b %d %H:%M}Z ", "dim"),
         (f"{state.upper():<13}", display.STATUS_STYLES[state]),
