@@ -1,6 +1,7 @@
 """The checks of `doctor` for the sources that are files: dbt, the warehouse, logs and lineage."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from copilot.workspace.discovery.dbt import PROJECT_FILE_NAME, has_been_run, load_profile
@@ -9,13 +10,14 @@ from tools.actions.dbt import DbtSettings
 from tools.actions.script import is_installed
 from tools.records import Gap, Run, Table, format_time
 from tools.sources import named
-from tools.sources.base import Source, SourceError, build_focus
+from tools.sources.base import Source, SourceError, build_focus, catch_source_errors
 from tools.sources.diagnostics import DoctorResult
 from tools.sources.exports.files import ExportFile, InputLimitError
 from tools.sources.exports.source import ExportsSource
 
 _SUBJECTS = {"dbt": "dbt", "warehouse": "Warehouse", "logs": "Logs", "lineage": "Lineage"}
 _MAX_GAPS = 3
+_MAX_COUNTED_TABLES = 50
 
 
 def check_file_sources(workspace: Workspace) -> Iterator[DoctorResult]:
@@ -28,12 +30,13 @@ def check_file_sources(workspace: Workspace) -> Iterator[DoctorResult]:
         if not path.exists():
             yield DoctorResult(subject, passed=False, text=f"{written} does not exist.")
             continue
-        place = named.Place(written, path, partition_columns={}, boundary=workspace.boundary)
+        day_columns = workspace.settings.estate.partition_columns
+        place = named.Place(written, path, day_columns, boundary=workspace.boundary)
         try:
             if key == "dbt":
                 yield from _check_dbt(place, workspace.settings.dbt)
             elif key == "warehouse":
-                yield _check_warehouse(place)
+                yield from _check_warehouse(place)
             else:
                 source = ExportsSource([ExportFile(path, written, boundary=workspace.boundary)])
                 yield from _check_runs(subject, written, source)
@@ -74,11 +77,17 @@ def _check_dbt_target(project: Path, settings: DbtSettings) -> DoctorResult:
     return DoctorResult(subject, passed=True, text=f"fixes build {settings.target}")
 
 
-def _check_warehouse(place: named.Place) -> DoctorResult:
-    tables = [item for item in named.opened("warehouse", place).tables() if isinstance(item, Table)]
+def _check_warehouse(place: named.Place) -> Iterator[DoctorResult]:
+    source = named.opened("warehouse", place)
+    tables = [item for item in source.tables() if isinstance(item, Table)]
     if not tables:
-        return DoctorResult("Warehouse", passed=None, text=f"{place.written} has no tables.")
-    return DoctorResult("Warehouse", passed=True, text=f"{len(tables)} table(s) in {place.written}")
+        yield DoctorResult("Warehouse", passed=None, text=f"{place.written} has no tables.")
+        return
+    yield DoctorResult("Warehouse", passed=True, text=f"{len(tables)} table(s) in {place.written}")
+    for table in tables[:_MAX_COUNTED_TABLES]:
+        for item in catch_source_errors(partial(source.partitions, table.name)):
+            if isinstance(item, Gap) and item.subject == table.name:
+                yield DoctorResult("Warehouse", passed=None, text=item.text)
 
 
 def _check_runs(subject: str, written: str, source: Source) -> Iterator[DoctorResult]:

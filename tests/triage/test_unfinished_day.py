@@ -20,7 +20,7 @@ TODAYS_TRIPS = f"""
     ("built_hour", "fare", "status"),
     [
         (5, "fare", "healthy"),
-        (14, "fare", "inconclusive"),
+        (14, "fare", "diagnosed"),
         (5, "IF(age = 0, fare // 2, fare)", "diagnosed"),
     ],
 )

@@ -1,6 +1,5 @@
 """Measures a table's freshness, rows, duplicate keys and nulls, against the week before."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime
@@ -11,6 +10,7 @@ from policies.sql.lexer import Dialect
 from tools.analysis.byte_budget import ByteBudget
 from tools.analysis.guarded_query import run_guarded_query
 from tools.analysis.health_sql import HealthCounts, HealthSqlBuilder
+from tools.day_columns import LOAD_METADATA
 from tools.names import split_words
 from tools.records import (
     DeniedRequest,
@@ -28,10 +28,6 @@ from tools.sources.base import NotFoundError, SourceAnswer, SourceNote, catch_so
 MAX_COLUMNS = 100
 _SEARCHED_DAYS = 35
 _SUPPORTED_YEARS = range(1900, 9999)
-# Two copies of a row differ in the columns that say when and from where each was loaded.
-LOAD_METADATA = re.compile(
-    r"^_|(?:^|_)(?:load|loaded|ingest|ingested|inserted|etl|batch|file)(?:_|$)", re.IGNORECASE
-)
 
 _HealthItem = HealthMeasure | ExecutedQuery | SourceNote
 

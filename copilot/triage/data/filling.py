@@ -3,7 +3,8 @@
 from datetime import UTC, datetime, timedelta
 
 from copilot.triage.data.request import load_contents
-from copilot.triage.detectors.context import DetectionContext
+from copilot.triage.detectors.context import DetectionContext, HealthContext
+from tools.records import Run
 
 _MAX_LOAD_LAG = timedelta(hours=3)
 """A source whose events end longer than this before a table was built may have stopped."""
@@ -26,8 +27,14 @@ async def list_filling_tables(context: DetectionContext) -> list[str]:
         check = contents.checks.get(name)
         if check is None or check.filled_until is None:
             continue
-        writers = health.inventory.history.list_writers(name)
+        writers = _list_nearest_writers(name, health)
         ends = [run.ended for run in writers if run.ended and run.state == "succeeded"]
         if max(ends, default=now) - check.filled_until <= _MAX_LOAD_LAG:
             filling.append(name)
     return filling
+
+
+def _list_nearest_writers(table: str, health: HealthContext) -> list[Run]:
+    """Return the runs that write the table or, if its loader is not known, those that read it."""
+    history = health.inventory.history
+    return list(history.list_writers(table)) or [run for run in history.runs if table in run.inputs]

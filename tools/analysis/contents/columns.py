@@ -4,16 +4,22 @@ import re
 from collections.abc import Collection, Iterable
 
 from tools.analysis.duplicates import KEY_NAME
-from tools.analysis.health import LOAD_METADATA, list_plain_columns
+from tools.analysis.health import list_plain_columns
+from tools.day_columns import (
+    DAY_WORDS,
+    LOAD_METADATA,
+    OTHER_DATE_WORDS,
+    TEXT_TYPE,
+    TIME_TYPE,
+    rank_day_columns,
+)
 from tools.names import split_words
 from tools.records import Table
 
 _INTEGER_TYPE = re.compile(r"U?(?:TINY|SMALL|BIG|HUGE)?INT(?:EGER|64)?")
 _FLOAT_TYPE = re.compile(r"FLOAT(?:64)?|DOUBLE|REAL")
 _DECIMAL_TYPE = re.compile(r"(?:DECIMAL|(?:BIG)?NUMERIC)(?:\(.*\))?")
-_TEXT_TYPE = re.compile(r"VARCHAR|STRING")
 _OTHER_LABEL_TYPE = re.compile(r"BOOL(?:EAN)?|UUID|ENUM\(.*\)")
-_TIME_TYPE = re.compile(r"DATETIME|TIMESTAMP[\w ]*")
 
 
 def _list_words(text: str) -> frozenset[str]:
@@ -30,12 +36,6 @@ _AMOUNT_WORDS = _list_words("amount price cost total revenue fare fee cents penc
 _CALENDAR_WORDS = _list_words("year quarter month week weekday weekend dow day hour holiday date")
 # The mix of these is expected to change, as a release rolls out or a campaign ends.
 _SHORT_LIVED_WORDS = _list_words("version release build campaign promo promotion experiment run")
-_DAY_WORDS = _list_words("date day dt ds")
-# These dates are not the day that a row belongs to.
-_OTHER_DATE_WORDS = _list_words("birth dob due expiry expires valid end until first last next")
-_LATER_DATE_WORDS = _list_words("""
-    updated modified shipped ship delivered delivery paid cancelled refunded closed signup
-""")
 _PLAN_WORDS = _list_words("expected estimated eta promised planned scheduled deadline target")
 
 
@@ -46,12 +46,12 @@ def is_float(table: Table, column: str) -> bool:
 
 def is_text(table: Table, column: str) -> bool:
     """Return whether the column holds text."""
-    return _has_type(table, column, _TEXT_TYPE)
+    return _has_type(table, column, TEXT_TYPE)
 
 
 def is_time(table: Table, column: str) -> bool:
     """Return whether the column holds a time of day as well as a date."""
-    return _has_type(table, column, _TIME_TYPE)
+    return _has_type(table, column, TIME_TYPE)
 
 
 def is_hour(table: Table, column: str) -> bool:
@@ -90,14 +90,14 @@ def is_measure(table: Table, column: str) -> bool:
 
 def is_label(table: Table, column: str) -> bool:
     """Return whether the column could be a key or a dimension."""
-    types = (_TEXT_TYPE, _OTHER_LABEL_TYPE, _INTEGER_TYPE)
+    types = (TEXT_TYPE, _OTHER_LABEL_TYPE, _INTEGER_TYPE)
     return any(_has_type(table, column, kind) for kind in types) and not is_measure(table, column)
 
 
 def can_name_segment(column: str) -> bool:
     """Return False for a column such as `month`, which selects days and not a kind of row."""
     words = split_words(column)
-    return bool(words) and words[-1] not in _CALENDAR_WORDS | _DAY_WORDS
+    return bool(words) and words[-1] not in _CALENDAR_WORDS | DAY_WORDS
 
 
 def has_steady_mix(column: str) -> bool:
@@ -107,22 +107,15 @@ def has_steady_mix(column: str) -> bool:
 
 def list_day_columns(table: Table) -> list[str]:
     """Return the columns that could say which day a row belongs to, the likeliest first."""
-    ranks = {}
-    for column in list_scalar_columns(table):
-        words = set(split_words(column))
-        is_date = table.columns[column] == "DATE"
-        is_date_text = is_text(table, column) and bool(words & {*_DAY_WORDS, "at"})
-        if (is_date or is_date_text or is_time(table, column)) and not words & _OTHER_DATE_WORDS:
-            is_secondary = bool(words & _LATER_DATE_WORDS or LOAD_METADATA.search(column))
-            ranks[column] = (is_secondary, is_date_text, not is_date)
-    return sorted(ranks, key=ranks.__getitem__)
+    types = {column: table.columns[column] for column in list_scalar_columns(table)}
+    return list(rank_day_columns(types))
 
 
 def may_be_filled_later(table: Table, column: str) -> bool:
     """Return whether the column could hold the time of a later event, and not a plan or a load."""
     if table.columns.get(column) != "DATE" and not is_time(table, column):
         return False
-    is_plan = not _PLAN_WORDS.union(_OTHER_DATE_WORDS - {"end"}).isdisjoint(split_words(column))
+    is_plan = not _PLAN_WORDS.union(OTHER_DATE_WORDS - {"end"}).isdisjoint(split_words(column))
     return not is_plan and not LOAD_METADATA.search(column)
 
 

@@ -17,8 +17,9 @@ from tools.analysis.contents.queries import BudgetedQueries, read_number
 from tools.analysis.contents.series import DailySeries
 from tools.analysis.contents.shift import Shift
 from tools.analysis.duplicates import KEY_NAME, Key
-from tools.analysis.health import LOAD_METADATA, guess_key, list_content_columns
+from tools.analysis.health import guess_key, list_content_columns
 from tools.analysis.table_sql import TableSql
+from tools.day_columns import LOAD_METADATA
 from tools.records import Table
 
 UNDATED = date.min

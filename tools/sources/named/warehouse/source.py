@@ -2,24 +2,23 @@
 
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from datetime import UTC, datetime, timedelta
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 from duckdb import DuckDBPyConnection, StatementType
 
-from tools.names import ends_with_name, guess_day_column
+from tools.names import ends_with_name, guess_day_column, shorten_table_name
 from tools.records import ExecutedQuery, Gap, Partition, Row, SqlDefinition, Table
 from tools.sources.base import Source, SourceAnswer, SourceError
 from tools.sources.named import Place
+from tools.sources.named.warehouse.days import DayColumn, infer_day_column
 from tools.sources.named.warehouse.reader import SnapshotResult, read_without_lock
 from tools.sources.named.warehouse.sessions import quote_name
 from tools.sources.named.warehouse.snapshot import read_settled_version
 
 QUERY_SECONDS = 20
 _SECONDS_REMEMBERED = 60
-_DAYS_IN_WEEK = 7
-_DAILY_LOAD_LOOKBACK = timedelta(weeks=4)
 _LIST_COLUMNS_SQL = """
     SELECT database_name, schema_name, table_name, column_name, data_type
     FROM duckdb_columns()
@@ -110,15 +109,17 @@ class DuckDbSource(Source):
     def partitions(self, table: str) -> SourceAnswer[Partition]:
         """Count the rows for each day of the table's date column, as DuckDB has no partitions."""
 
-        def count_days(connection: DuckDBPyConnection) -> list[Partition]:
+        def count_days(connection: DuckDBPyConnection) -> list[Partition | Gap]:
             """Choose the column and count its days in the same snapshot."""
             match = _find_table(_read_catalog(connection), table)
             if match is None:
                 return []
-            column = self._choose_day_column(connection, match)
-            if not column:
+            count = cache(partial(self._count_rows_by_day, connection, match))
+            column = self._choose_day_column(match, count)
+            if column is None:
                 return []
-            return self._count_rows_by_day(connection, match, column)
+            gaps = [_describe_rivals(match.name, column)] if column.rivals else []
+            return [*count(column.name), *gaps]
 
         result = self._read(count_days)
         if not result.has_writer:
@@ -138,23 +139,19 @@ class DuckDbSource(Source):
             match = _find_table(_read_catalog(connection), table.name)
             if match is None:
                 return None
-            return self._choose_day_column(connection, match)
+            count = partial(self._count_rows_by_day, connection, match)
+            column = self._choose_day_column(match, count)
+            return column.name if column else None
 
         return self._describe(table.name, find_column)
 
     def _choose_day_column(
-        self, connection: DuckDBPyConnection, table: _CatalogTable
-    ) -> str | None:
+        self, table: _CatalogTable, count_days: Callable[[str], list[Partition]]
+    ) -> DayColumn | None:
         column = self._get_configured_column(table) or guess_day_column(table.column_types)
         if column:
-            return column
-        date_columns = [name for name, type_ in table.column_types.items() if type_ == "DATE"]
-        if len(date_columns) != 1:
-            return None
-        [column] = date_columns
-        if not _is_loaded_daily(self._count_rows_by_day(connection, table, column)):
-            return None
-        return column
+            return DayColumn(column)
+        return infer_day_column(table.column_types, count_days)
 
     def _get_configured_column(self, table: _CatalogTable) -> str | None:
         name_without_database = ".".join(table.name_parts[1:])
@@ -246,18 +243,14 @@ def _find_table(catalog: list[_CatalogTable], name: str) -> _CatalogTable | None
     return matches[0]
 
 
-def _is_loaded_daily(days: list[Partition]) -> bool:
-    """Return True if seven of eight consecutive days in the past four weeks have rows.
-
-    Counting by any other date, such as a birthday, would make a healthy table look stale. The
-    days need not be the latest, since a table must keep its days through an outage.
-    """
-    today = datetime.now(UTC).date()
-    if not days or days[-1].day > today:
-        return False
-    recent = [part.day for part in days if today - part.day <= _DAILY_LOAD_LOOKBACK]
-    weeks = zip(recent, recent[_DAYS_IN_WEEK - 1 :], strict=False)
-    return any((last - first).days <= _DAYS_IN_WEEK for first, last in weeks)
+def _describe_rivals(table: str, column: DayColumn) -> Gap:
+    name = shorten_table_name(table)
+    text = (
+        f"{name} is counted by the day of {column.name}, but {' or '.join(column.rivals)} would "
+        "give other counts. Name its day in the settings, under [estate.partition_columns]: "
+        f'"{name}" = "{column.name}".'
+    )
+    return Gap(kind="note", subject=table, text=text)
 
 
 def opened(place: Place) -> DuckDbSource:

@@ -1,0 +1,82 @@
+"""Detects a good run whose log says that it wrote no rows, though its job always writes many."""
+
+import re
+from statistics import median_low
+
+from copilot.evidence.run_history import get_start_time
+from copilot.triage.detectors.base import Detector
+from copilot.triage.detectors.context import DetectionContext, HealthContext
+from copilot.triage.finding import CheckResult
+from copilot.triage.scope.inventory import analyze_log
+from tools.records import Run
+
+_VERB = r"(?:wrote|written|loaded|inserted|appended|merged|upserted|copied|saved|exported)"
+_ROWS = r"(?<![\w.,])(\d[\d,]{0,18}) (?:[a-z]+ )?(?:rows?|records?)"
+_WRITTEN_ROWS = re.compile(rf"\b{_VERB} {_ROWS}\b|{_ROWS} {_VERB}\b", re.IGNORECASE)
+_COMPARED_RUNS = 7
+"""A week of daily runs shows a job that has nothing to load at weekends."""
+_MIN_COMPARED_RUNS = 3
+_MIN_USUAL_ROWS = 100
+
+
+class EmptyLoadDetector(Detector):
+    """Forbids `healthy` after an empty load that no table's own counts can judge."""
+
+    name = "empty_load"
+    rank = 83
+
+    async def detect(self, context: DetectionContext) -> CheckResult | None:
+        """Return the first such run, or None if there is none."""
+        if context.failures:
+            return None
+        health = await context.load_health()
+        counted = {state.name for state in health.table_states if state.can_show_lateness}
+        for run in health.runs:
+            # The log of any other run would cost a call.
+            if run.state != "succeeded" or not run.traits.is_inferred:
+                continue
+            if run.outputs and counted.issuperset(run.outputs):
+                continue
+            if await _read_written_rows(run, health) != 0:
+                continue
+            usual = await _find_usual_rows(run, health)
+            if usual:
+                return self.unproven(
+                    run.job,
+                    f"{run.job} succeeded, but wrote 0 rows where it usually writes {usual:,}.",
+                    f"Check whether the input of {run.id} was empty.",
+                )
+        return None
+
+
+async def _find_usual_rows(run: Run, health: HealthContext) -> int | None:
+    """Return the rows that the job usually writes, if each of its last runs wrote many."""
+    earlier = [
+        other
+        for other in health.inventory.history.runs
+        if other.job == run.job
+        and other.state == "succeeded"
+        and get_start_time(other) < get_start_time(run)
+    ]
+    earlier.sort(key=get_start_time, reverse=True)
+    counts = []
+    for other in earlier[:_COMPARED_RUNS]:
+        rows = await _read_written_rows(other, health)
+        # A second run for one day may rightly find nothing new.
+        if rows == 0 or (rows and run.partition and other.partition == run.partition):
+            return None
+        if rows:
+            counts.append(rows)
+    if len(counts) < _MIN_COMPARED_RUNS or median_low(counts) < _MIN_USUAL_ROWS:
+        return None
+    return median_low(counts)
+
+
+async def _read_written_rows(run: Run, health: HealthContext) -> int | None:
+    """Return the most rows that a line of the run's log says were written, if any line says."""
+    counts = []
+    for log in health.inventory.logs.get(run.id, [])[:1]:
+        for line in (await analyze_log(health.tool_client, log)).lines:
+            for after_verb, before_verb in _WRITTEN_ROWS.findall(line.line):
+                counts.append(int((after_verb or before_verb).replace(",", "")))
+    return max(counts, default=None)
