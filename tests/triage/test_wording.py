@@ -216,3 +216,13 @@ def test_a_log_entry_that_was_broken_by_pasting_is_still_explained(diagnose):
         "  at com.acme.Loader.run(Loader.java:20)\n  at com.acme"
     )
     assert "Java heap space" in report["error"]["message"]
+
+
+@pytest.mark.parametrize(("selected", "is_suggested"), [("tax_code", False), ("region", True)])
+def test_a_column_that_the_query_reads_is_not_the_closest_name(diagnose, selected, is_suggested):
+    report = diagnose(
+        TRACEBACK.format(file="refunds.py")
+        + 'duckdb.BinderException: Binder Error: Referenced column "tax_due" not found in FROM '
+        + f'clause!\nCandidate bindings: "tax_code"\nLINE 1: select {selected}, tax_due from t\n'
+    )
+    assert ("closest name is tax_code" in report["summary"]) == is_suggested

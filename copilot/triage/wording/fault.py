@@ -20,6 +20,7 @@ from tools.records import ColumnRename
 
 _MAX_SEARCHED_CHARS = 6000
 _MAX_OTHER_NODES = 10
+_QUOTED_SQL = re.compile(r"\bLINE \d+: ([^^]*)")
 _UNKNOWN_CAUSE_ADVICE = "Read the quoted error, or ask again with a model: --model gemini."
 _NO_ERROR_ADVICE = (
     "It logged no error, so it may have been stopped from outside, or never have started. "
@@ -75,7 +76,22 @@ def _word_error(
     rename = find_rename(column, suggestion, change, inputs)
     if rename and not has_team_wording:
         wording = _word_rename(rename, wording, suggestion)
+    elif suggestion and not has_team_wording and _is_read_already(suggestion, attempt, specifics):
+        wording = FaultWording(
+            summary=f"the column {column} does not exist",
+            advice=f"Find the change that dropped or renamed {column}. The engine suggests "
+            f"{suggestion}, but the query reads that already, so it is another column.",
+        )
     return replace(wording, column=column, rename=rename)
+
+
+def _is_read_already(suggestion: str, attempt: FailedAttempt, specifics: Specifics) -> bool:
+    """Return whether the failed SQL names the column, in the run's code or in the error's quote."""
+    quoted = _QUOTED_SQL.search(specifics.text)
+    sql = f"{attempt.run.code} {quoted[1] if quoted else ''}"
+    name = re.escape(suggestion.rpartition(".")[2])
+    # A name after AS is one that the query gives, and may be the very name that was meant.
+    return re.search(rf"(?<!\bas )\b{name}\b", sql, re.IGNORECASE) is not None
 
 
 def _word_unknown_cause(attempt: FailedAttempt) -> FaultWording:
