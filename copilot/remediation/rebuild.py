@@ -72,7 +72,13 @@ class DataRebuilder:
         count = (last - first).days + 1
         return [last - timedelta(days=age) for age in range(count)]
 
+    @property
+    def _is_from_input(self) -> bool:
+        """Whether the fault is extra rows that no change of code explains."""
+        return self._report.cause == "duplicate_keys" and self._origin.change != "code_change"
+
     async def _check_tables(self) -> Contents:
+        is_inflated = self._is_from_input and self._report.since is None
         request = ContentsRequest(
             tables=tuple(reversed(self._tables)),
             columns=(self._origin.column.lower(),) if self._origin.column else (),
@@ -80,6 +86,7 @@ class DataRebuilder:
             is_day_exact=True,
             asks_for_duplicates=self._report.cause == "duplicate_keys",
             asks_for_nulls=self._report.cause == "null_spike",
+            inflated_table=self._first_table if is_inflated else None,
             edits=await list_sql_edits(
                 [self._first_table], self._tool_client, asked_at=self._report.created
             ),
@@ -163,10 +170,7 @@ class DataRebuilder:
         blamed = {evidence.where for evidence in self._report.evidence}
         if changes and changes[0].commit.where not in blamed:
             return f"Its code has changed: {changes[0].commit.headline}."
-        is_from_input = (
-            self._report.cause == "duplicate_keys" and self._origin.change != "code_change"
-        )
-        if is_from_input and fault.input_key is None:
+        if self._is_from_input and fault.input_key is None:
             return f"No input of {name} repeats its key now."
         return None
 

@@ -35,3 +35,11 @@ async def test_nulls_are_judged_by_the_age_of_their_rows(tmp_path, extra, is_hea
     build_sales(tmp_path, extra=extra)
     diagnosis, _ = await ask(tmp_path, QUESTION)
     assert diagnosis.status == ("healthy" if is_healthy else "diagnosed"), diagnosis.summary
+
+
+async def test_a_column_that_stopped_is_dated_by_its_last_time(tmp_path):
+    last_day = YESTERDAY - timedelta(days=1)
+    build_sales(tmp_path, extra=f", IF(({PAID})::DATE <= '{last_day}', {PAID}, NULL) AS paid_at")
+    diagnosis, _ = await ask(tmp_path, QUESTION)
+    assert f"paid_at has no time after {last_day}" in diagnosis.summary
+    assert f"from {YESTERDAY} on" in diagnosis.advice[0]

@@ -15,6 +15,7 @@ Mechanism = Literal["source", "join", "transform", "unknown"]
 """`transform` means that the inputs are normal, and `unknown` that one could not be compared."""
 
 _SMALLEST_SHOWN_SHARE = 0.001
+_SMALLEST_ROUNDED_RATIO = 1.05
 _SMALLEST_WHOLE_RATIO = 10
 _SMALLEST_WHOLE_NUMBER = 1000
 
@@ -30,6 +31,8 @@ def format_ratio(ratio: float) -> str:
     """Return the words that go before "its usual size", such as "100 times" or "48% of"."""
     if ratio >= _SMALLEST_WHOLE_RATIO:
         return f"{_round_to_two_digits(ratio):,.0f} times"
+    if 1 < ratio < _SMALLEST_ROUNDED_RATIO:
+        return f"{ratio:.2f} times"
     if ratio >= 1 or ratio < 0:
         return f"{ratio:.1f} times"
     if 0 < ratio < _SMALLEST_SHOWN_SHARE:
@@ -78,13 +81,17 @@ class MeasureShift(Fact):
     replaced_by: str | None = Field(
         default=None, description="A new segment that has about the rows that `segment` lost."
     )
+    last_filled: date | None = Field(
+        default=None, description="The newest day in a time that is filled in later, if it stopped."
+    )
     series: tuple[DailyValue, ...] = Field(default=(), description="Oldest first.")
     is_relative: bool = Field(
         default=False,
         description="Sums and means are multiples of the average row, since they cover few rows.",
     )
     is_against_earlier_sql: bool = Field(
-        default=False, description="`usual` is what the SQL from before a commit gives."
+        default=False,
+        description="`usual` is what the SQL gives without a commit, or without a join's repeats.",
     )
 
     @property
@@ -114,6 +121,8 @@ class MeasureShift(Fact):
     @property
     def finding(self) -> str:
         """The shift as a sentence with no full stop."""
+        if self.last_filled:
+            return self._describe_stop(self.last_filled)
         text = self._describe_change()
         if self.segment:
             text += f" for {self.segment.label}"
@@ -130,6 +139,11 @@ class MeasureShift(Fact):
             direction = "rise" if self.is_rise else "fall"
             text += f", which explains {self.segment.explained:.0%} of the {direction}"
         return text
+
+    def _describe_stop(self, last_filled: date) -> str:
+        segment = f" for {self.segment.label}" if self.segment else ""
+        table = shorten_table_name(self.table)
+        return f"{self.column} has no time after {last_filled}{segment} in {table}"
 
     def _describe_change(self) -> str:
         part = self.segment or self
@@ -151,7 +165,7 @@ class MeasureShift(Fact):
 
     def describe(self) -> str:
         """Return the finding, and the figures for the whole table."""
-        if self.is_relative or not self.series or self.copied_day:
+        if self.is_relative or not self.series or self.copied_day or self.last_filled:
             return f"{self.finding}."
         actual = self._format_value(self.actual)
         usual = self._format_value(self.usual)
@@ -226,6 +240,9 @@ class ContentsRequest(Record):
     )
     asks_for_duplicates: bool = False
     asks_for_nulls: bool = False
+    inflated_table: str | None = Field(
+        default=None, description="A table whose totals a join had raised. It may not be rebuilt."
+    )
     edits: tuple[SqlEdit, ...] = Field(default=(), description="Newest first.")
 
 

@@ -1,7 +1,7 @@
 """Turns a traced fault in the data into a diagnosis."""
 
 from collections.abc import Iterator
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from statistics import median, quantiles
 
 from copilot.domain.report import Diagnosis, Evidence, Origin
@@ -221,6 +221,8 @@ class DataFault:
         origin = self._origin
         name = shorten_table_name(origin.table)
         days = _describe_days(self.since, self.first.day)
+        if self.first.last_filled:
+            days = ", with the earlier days that the updates change"
         if change:
             commit_id = shorten_commit_id(change.commit.id)
             yield f"Correct {change.hunk.path}, or revert commit {commit_id}."
@@ -229,6 +231,12 @@ class DataFault:
             yield f"Leave one row for each {origin.input_key} in {lookup}, or narrow the join."
         elif origin.mechanism != "source":
             yield f"Correct the job that writes {name}, or the input that it got wrong."
+        elif self.first.last_filled:
+            first_missing = self.first.last_filled + timedelta(days=1)
+            yield (
+                f"Load the updates that set {self.first.column} in {name}, from {first_missing} "
+                "on. They fill in earlier rows, which need no reload."
+            )
         elif self.may_be_real:
             yield f"Ask the owners of {name} whether the change{days} is real, before any fix."
         else:

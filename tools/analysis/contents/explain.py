@@ -91,6 +91,8 @@ class ShiftExplainer:
         whole = self._build_whole_series(totals)
         actual = whole.values.get(shift.day, 0)
         usual = actual / exp(shift.distance) if shift.is_against_input else self._predict(whole)
+        if shift.usual_at_age is not None and shift.segment is None:
+            usual = shift.usual_at_age
         is_in_units = self._shown_metric in (SUM, MEAN)
         return MeasureShift(
             where=self.profile.table.where,
@@ -102,6 +104,7 @@ class ShiftExplainer:
             actual=actual,
             usual=usual,
             segment=self._build_segment(explanation, history) if explanation and history else None,
+            last_filled=shift.last_filled,
             replaced_by=self._describe_new_values(),
             series=tuple(self._list_daily_values(whole, history)),
             is_relative=is_in_units and (totals or self.profile.totals).is_relative,
@@ -180,6 +183,9 @@ class ShiftExplainer:
     def _find_explanation(self) -> Explanation | None:
         shift = self.shift
         if not self.max_depth or shift.day > self.profile.newest:
+            return None
+        if shift.last_filled and shift.segment is None:
+            # No segment has a later time, so none can be to blame.
             return None
         if shift.metric is DUPLICATES and self.profile.is_summary:
             return None

@@ -11,6 +11,8 @@ from tools.analysis.table_sql import TableSql
 from tools.analysis.writes import ParsedScript
 from tools.records import Table
 
+MAX_REPEATS_IN_LOOKUP = 1 / 3
+"""A joined table that repeats its key more than this is meant to have several rows for each."""
 # A query with one of these may give each key once, although its table does not.
 _NARROWING_CLAUSES = ("group", "distinct", "qualify", "where", "joins")
 
@@ -39,6 +41,24 @@ def list_lookups(script: ParsedScript) -> Iterator[Lookup]:
             key, has_only_key = _read_key(join)
             if table and key:
                 yield Lookup(script.resolve_table_name(table), key, is_whole and has_only_key)
+
+
+def remove_repeats(script: ParsedScript, lookup: Lookup) -> exp.Query:
+    """Return the script's query as it would be if the joined table had one row for each key."""
+    query = script.writes[0].query.copy()
+    ctes = {cte.alias.lower(): cte.this for cte in query.find_all(exp.CTE)}
+    key = ", ".join(exp.to_identifier(name, quoted=True).sql(script.dialect) for name in lookup.key)
+    for join in list(query.find_all(exp.Join)):
+        table, _ = _find_stored_table(join.this, ctes)
+        if table is None or _read_key(join)[0] != lookup.key:
+            continue
+        if script.resolve_table_name(table) == lookup.table:
+            first_rows = exp.select("*").from_(join.this.copy())
+            first_rows = first_rows.qualify(
+                f"ROW_NUMBER() OVER (PARTITION BY {key}) = 1", dialect=script.dialect
+            )
+            join.set("this", first_rows.subquery(join.this.alias_or_name))
+    return query
 
 
 def _find_stored_table(node: exp.Expr, ctes: dict[str, exp.Expr]) -> tuple[exp.Table | None, bool]:

@@ -4,8 +4,8 @@ Both are null on the newest days. But a time says when it was filled, so the old
 full the column was at each age. It is sound if every recent day is as full as that.
 """
 
-from dataclasses import dataclass, field
-from datetime import UTC, date, datetime
+from dataclasses import dataclass, field, replace
+from datetime import UTC, date, datetime, timedelta
 from math import sqrt
 
 from tools.analysis.contents.columns import may_be_filled_later
@@ -47,6 +47,49 @@ class LateColumns:
             if self._is_on_time(column, segment, shift):
                 return True
         return False
+
+    def narrow(self, shift: Shift) -> Shift:
+        """Return a rise in a late column's nulls, dated and measured by what was due by now.
+
+        Its newest days are always emptier than the older ones, so that is no part of the fault.
+        """
+        column = shift.column
+        if shift.metric is not NULLS or column not in self._list_timed_columns(shift.day):
+            return shift
+        assert column is not None
+        delays = self._read_delays(column)
+        if delays is None or self._holds_future_times(delays.whole, column):
+            return shift
+        history = delays.segments.get(shift.segment) if shift.segment else delays.whole
+        if history is None or shift.since is None or not _is_often_late(history, column):
+            return shift
+        last_filled = self._find_last_filled_day(history, column)
+        if last_filled and last_filled < shift.day:
+            since = last_filled + timedelta(days=1)
+            return replace(shift, since=since, last_filled=last_filled)
+        behind = [
+            day
+            for day in history
+            if shift.since <= day <= shift.day and self._is_behind(history, column, day, _BEHIND)
+        ]
+        if not behind:
+            return shift
+        day = max(behind)
+        usual = self._build_series_at_age(history, column, day).predict(day, day)
+        return replace(shift, day=day, since=min(behind), usual_at_age=usual)
+
+    def _find_last_filled_day(self, history: History, column: str) -> date | None:
+        """Return the newest day in the column, if it is before the table's own newest day."""
+        days = []
+        for day, totals in history.items():
+            before = totals.get_column(name_filled_within(column, -1)).filled
+            for delay in range(_MAX_DELAY + 1):
+                filled = totals.get_column(name_filled_within(column, delay)).filled
+                if filled > before:
+                    days.append(day + timedelta(days=delay))
+                before = filled
+        last = max(days, default=None)
+        return last if last and last < self.profile.newest else None
 
     def _list_timed_columns(self, day: date) -> list[str]:
         """Return the times that are emptier on the day than they were at first."""
@@ -125,6 +168,11 @@ class LateColumns:
         """Return whether the day has more nulls than the earlier days had at its age."""
         if not history[day].rows:
             return False
+        departure = self._build_series_at_age(history, column, day).compare(day)
+        return departure is None or (departure.distance > 0 and departure.passes(threshold))
+
+    def _build_series_at_age(self, history: History, column: str, day: date) -> DailySeries:
+        """Return the day's share of nulls, after the share that each earlier day had at its age."""
         age = (self.profile.newest - day).days
         if self.profile.newest >= datetime.now(UTC).date():
             # What is due today may still come.
@@ -137,5 +185,11 @@ class LateColumns:
             if other < day
         }
         shares[day] = 1 - history[day].get_column(column).filled / samples[day]
-        departure = DailySeries(NULLS, shares, samples).compare(day)
-        return departure is None or (departure.distance > 0 and departure.passes(threshold))
+        return DailySeries(NULLS, shares, samples)
+
+
+def _is_often_late(history: History, column: str) -> bool:
+    """Return whether many of the column's times are on a later day than their rows."""
+    filled = sum(day.get_column(column).filled for day in history.values())
+    at_once = sum(day.get_column(name_filled_within(column, 0)).filled for day in history.values())
+    return filled - at_once > _STRAY_SHARE * filled

@@ -4,7 +4,13 @@ from datetime import timedelta
 
 from anyio import to_thread
 
-from tools.analysis.contents.joins import Lookup, has_join, list_lookups, measure_repeats
+from tools.analysis.contents.joins import (
+    MAX_REPEATS_IN_LOOKUP,
+    Lookup,
+    has_join,
+    list_lookups,
+    measure_repeats,
+)
 from tools.analysis.contents.metrics import DUPLICATES, NULLS
 from tools.analysis.contents.queries import BudgetedQueries
 from tools.analysis.contents.shift import Shift
@@ -15,8 +21,6 @@ from tools.records import FaultOrigin
 from tools.sources.base import SourceError
 
 _MAX_CHECKED_JOINS = 4
-_MAX_REPEATS_IN_LOOKUP = 1 / 3
-"""A joined table that repeats its key more than this is meant to have several rows for each."""
 _DEPLOYMENT_LAG = timedelta(days=2)
 
 
@@ -101,7 +105,7 @@ class OriginFinder:
                 )
             except SourceError:
                 continue
-            if share and (share <= _MAX_REPEATS_IN_LOOKUP or not is_plain):
+            if share and (share <= MAX_REPEATS_IN_LOOKUP or not is_plain):
                 return lookup
         return None
 

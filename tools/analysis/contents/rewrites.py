@@ -7,28 +7,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
-from math import isclose
 
-from policies.sql.aggregates import MIN_GROUP_SIZE
-from tools.analysis.contents.columns import list_scalar_columns
 from tools.analysis.contents.earlier_sql import undo_edit
+from tools.analysis.contents.other_sql import find_difference, list_compared_days, measure_figures
 from tools.analysis.contents.profile import TableProfile
-from tools.analysis.contents.queries import BudgetedQueries, read_number
+from tools.analysis.contents.queries import BudgetedQueries
 from tools.analysis.contents.tables import CheckedTable
 from tools.analysis.writes import ParsedScript, parse_definition
 from tools.names import shorten_commit_id, shorten_table_name, slugify
-from tools.records import FaultOrigin, Measure, MeasureShift
+from tools.records import FaultOrigin, MeasureShift
 from tools.records.measures import ContentsFact, SqlEdit
 from tools.sources.base import SourceError
 
-_COMPARED_DAYS = 14
-_MAX_COLUMNS = 40
 _MAX_VERSIONS = 5
 _LEAST_CHANGE = 0.08
-_LEAST_NULL_SHARE = 0.05
-
-_Figures = dict[tuple[Measure, str | None], float]
-"""The rows, each measure's sum, and each column's share of nulls."""
 
 
 @dataclass(frozen=True)
@@ -73,14 +65,16 @@ class RewriteFinder:
         )
 
     def _compare(self, profile: TableProfile, versions: list[_Version]) -> list[ContentsFact]:
-        days = sorted(day for day in profile.days if day < self._today)[-_COMPARED_DAYS:]
+        days = list_compared_days(profile, self._today)
         if not days or len(versions) <= 1:
             raise SourceError("There is no earlier SQL to run.")
-        stored = self._measure(profile, days, None)
+        stored = measure_figures(profile, days, None, self._queries)
         is_reproduced = False
         fault: list[ContentsFact] = []
         for version in versions:
-            shift = _find_shift(profile, stored, self._measure(profile, days, version.script))
+            query = version.script.writes[0].query
+            figures = measure_figures(profile, days, query, self._queries)
+            shift = find_difference(profile, stored, figures, least_change=_LEAST_CHANGE)
             if shift is None and fault:
                 # The commit put back what an older one had changed.
                 return []
@@ -93,35 +87,6 @@ class RewriteFinder:
         if not is_reproduced:
             raise SourceError("No version of the SQL gives what the table holds.")
         return fault
-
-    def _measure(
-        self, profile: TableProfile, days: list[date], script: ParsedScript | None
-    ) -> _Figures:
-        """Return the figures of the stored table, or those of a script's query."""
-        sql = profile.sql
-        source = sql.whole_table
-        columns = list(list_scalar_columns(profile.table))
-        if script:
-            query = script.writes[0].query
-            if not query.is_star:
-                outputs = {name.lower() for name in query.named_selects}
-                columns = [name for name in columns if name.lower() in outputs]
-            source = f"({query.sql(script.dialect, comments=False)}) AS src"
-        source += f" WHERE {sql.build_days_filter(days)}"
-        columns.sort(key=lambda name: (name not in profile.focus, name not in profile.measures))
-        figures: dict[tuple[Measure, str | None], str] = {("rows", None): "COUNT(*)"}
-        for name in columns[:_MAX_COLUMNS]:
-            column = sql.quote_column(name)
-            figures["nulls", name] = f"COUNTIF({column} IS NULL) / COUNT(*)"
-            if name in profile.measures:
-                figures["sum", name] = f"SUM({sql.safe_cast}({column} AS {sql.float_type}))"
-        selected = ", ".join(f"{text} AS f{at}" for at, text in enumerate(figures.values()))
-        rows = self._queries.run(
-            f"SELECT {selected} FROM {source} HAVING COUNT(*) >= {MIN_GROUP_SIZE}"
-        )
-        if not rows:
-            raise SourceError("There are too few rows to compare.")
-        return {figure: read_number(rows[0], f"f{at}") for at, figure in enumerate(figures)}
 
 
 def _list_versions(script: ParsedScript, edits: list[SqlEdit]) -> Iterator[_Version]:
@@ -141,33 +106,6 @@ def _list_versions(script: ParsedScript, edits: list[SqlEdit]) -> Iterator[_Vers
         if earlier and len(earlier.writes) == 1:
             script = earlier
             yield _Version(script, blocks[0])
-
-
-def _find_shift(profile: TableProfile, stored: _Figures, earlier: _Figures) -> MeasureShift | None:
-    """Return the first figure of the table that differs from the earlier SQL's."""
-    for (measure, column), usual in earlier.items():
-        actual = stored.get((measure, column), usual)
-        if measure == "nulls":
-            if actual - usual < _LEAST_NULL_SHARE:
-                continue
-        elif isclose(actual, usual, rel_tol=_LEAST_CHANGE):
-            continue
-        elif measure == "sum":
-            # A summary may have only a few rows, so its total is not given out.
-            actual, usual = (actual / usual, 1) if usual else (1, 0)
-        return MeasureShift(
-            where=profile.table.where,
-            table=profile.table.name,
-            column=column,
-            measure=measure,
-            day=profile.newest,
-            since=None,
-            actual=actual,
-            usual=usual,
-            is_relative=measure == "sum",
-            is_against_earlier_sql=True,
-        )
-    return None
 
 
 def _build_origin(shift: MeasureShift, edit: SqlEdit) -> FaultOrigin:

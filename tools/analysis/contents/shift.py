@@ -35,6 +35,10 @@ class Shift:
     key: tuple[str, ...] = ()
     is_against_input: bool = False
     """It was seen in the figure's ratio to the same figure of an input."""
+    usual_at_age: float | None = None
+    """For a column that is filled in later, the share of nulls that a day this old usually has."""
+    last_filled: date | None = None
+    """For such a column, the newest day that it holds, if it has stopped being filled."""
 
     @classmethod
     def from_departure(

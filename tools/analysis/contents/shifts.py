@@ -95,7 +95,7 @@ class ShiftFinder:
         faults = [shift for shift in shifts if self._is_fault(shift, proof, is_past=is_past)]
         # A shift that late values only may explain is no fault, but it is still a doubt.
         explains = partial(self._late_columns.explains, needs_proof=proof < 1)
-        faults = [shift for shift in faults if not explains(shift)]
+        faults = [self._late_columns.narrow(shift) for shift in faults if not explains(shift)]
         # The segments of a dimension that has become null have not lost their rows.
         nulled = {shift.column for shift in faults if shift.metric is NULLS}
         return [

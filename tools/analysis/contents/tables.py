@@ -37,6 +37,8 @@ class CheckedTable:
     table: Table | None = None
     profile: TableProfile | None = None
     keys: TableKeys | None = None
+    declared_keys: Sequence[tuple[str, ...]] = ()
+    """The columns that a test or a constraint says are unique."""
     error: str = ""
     """Why it has no profile, or no keys."""
     is_undated: bool = False
@@ -189,12 +191,14 @@ class TableLoader:
                 checked.error = "the warehouse has no such table"
                 return
             checked.table = table
+            checked.declared_keys = [*keys, table.primary_key] if table.primary_key else keys
             self._read_profile(checked, table, focus)
             if checked.error and self._request.asks_for_nulls:
                 checked.is_free_of_nulls = self._is_free_of_nulls(table, checked.profile)
             if checked.profile or self._request.asks_for_duplicates:
-                declared = [*keys, table.primary_key] if table.primary_key else keys
-                checked.keys = count_table_keys(table, checked.profile, declared, self._queries)
+                checked.keys = count_table_keys(
+                    table, checked.profile, checked.declared_keys, self._queries
+                )
         except SourceError as error:
             checked.error = str(error).rstrip(".")
 

@@ -12,6 +12,7 @@ from tools.analysis.contents.columns import is_time
 from tools.analysis.contents.copied_days import find_copied_day
 from tools.analysis.contents.days import find_end_of_events
 from tools.analysis.contents.explain import ShiftExplainer
+from tools.analysis.contents.inflated_totals import InflationFinder
 from tools.analysis.contents.keys import UNDATED
 from tools.analysis.contents.metrics import DUPLICATES, NULLS, ROWS
 from tools.analysis.contents.origin import OriginFinder
@@ -59,6 +60,7 @@ class _ContentsTrace:
         self._walk = UpstreamWalk(self._loader, asks_for_duplicates=request.asks_for_duplicates)
         self._origins = OriginFinder(self._loader, queries)
         self._rewrites = RewriteFinder(queries, request.edits, today)
+        self._inflations = InflationFinder(self._loader, queries, today)
         self._readers: dict[str, list[CheckedTable]] = {}
         """For a table that was not asked about, the tables through which it was reached."""
         self._filled_until: dict[str, datetime | None] = {}
@@ -68,6 +70,8 @@ class _ContentsTrace:
     async def find_fault(self) -> list[ContentsFact]:
         """Return the records of the first fault. The days that were asked about come first."""
         fault = await self._find_shift(is_past=False) or await self._find_rewrite()
+        if not fault:
+            fault = await self._find_inflation()
         if not fault and not self._request.days:
             fault = await self._find_shift(is_past=True)
         if not fault and self._request.days and self._request.is_day_exact:
@@ -178,6 +182,15 @@ class _ContentsTrace:
         """Return the records of a commit that changed every day of a table, if there is one."""
         for table in reversed(self._loader.tables.values()):
             records = await to_thread.run_sync(self._rewrites.find, table, abandon_on_cancel=True)
+            if records:
+                return records
+        return []
+
+    async def _find_inflation(self) -> list[ContentsFact]:
+        """Return the records of a join that has raised a table's totals on every day."""
+        for table in list(reversed(self._loader.tables.values())):
+            was_inflated = table.name == self._request.inflated_table
+            records = await self._inflations.find(table, was_inflated=was_inflated)
             if records:
                 return records
         return []
@@ -348,7 +361,7 @@ class _ContentsTrace:
         if table.keys and table.keys.counts:
             measures.append("duplicates")
         if table.name in self._request.tables:
-            limits += self._rewrites.doubts
+            limits += [*self._rewrites.doubts, *self._inflations.doubts]
         doubt = table.keys.find_doubtful_key() if table.keys else None
         return ContentsCheck(
             where=self._where,

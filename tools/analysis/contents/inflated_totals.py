@@ -1,0 +1,121 @@
+"""Finds a join that has multiplied rows before they were grouped, in a table that is rebuilt whole.
+
+Such a table repeats no key and agrees with its own past. The proof is that its SQL gives lower
+totals when the joined table has one row for each key.
+"""
+
+from datetime import date
+
+from anyio import to_thread
+
+from tools.analysis.contents.joins import (
+    MAX_REPEATS_IN_LOOKUP,
+    Lookup,
+    list_lookups,
+    measure_repeats,
+    remove_repeats,
+)
+from tools.analysis.contents.other_sql import find_difference, list_compared_days, measure_figures
+from tools.analysis.contents.queries import BudgetedQueries
+from tools.analysis.contents.tables import CheckedTable, TableLoader
+from tools.analysis.writes import is_same_table
+from tools.names import shorten_table_name, split_words
+from tools.records import FaultOrigin, MeasureShift
+from tools.records.measures import ContentsFact
+from tools.sources.base import SourceError
+
+_MAX_CHECKED_JOINS = 4
+_LEAST_CHANGE = 0.01
+_KEY_WORDS = frozenset({"id", "key", "code", "sk", "pk", "uuid", "no", "number", "name"})
+
+
+class InflationFinder:
+    """Compares a table with what its SQL gives when no joined table repeats its key."""
+
+    def __init__(self, loader: TableLoader, queries: BudgetedQueries, today: date) -> None:
+        self._loader = loader
+        self._queries = queries
+        self._today = today
+        self.doubts: list[str] = []
+        """The joins that multiply rows, or may do, and are not proven to be a fault."""
+
+    async def find(self, table: CheckedTable, *, was_inflated: bool) -> list[ContentsFact]:
+        """Return the shift and its origin, if a join has inflated the table's totals.
+
+        With `was_inflated`, the table is compared even if the joined table has been corrected.
+        """
+        if not table.scripts or len(table.scripts[0].writes) != 1:
+            return []
+        lookups = [lookup for lookup in list_lookups(table.scripts[0]) if lookup.is_plain]
+        stale: list[ContentsFact] = []
+        for lookup in lookups[:_MAX_CHECKED_JOINS]:
+            parents = await self._loader.load_parents(table)
+            joined = next((one for one in parents if is_same_table(one.name, lookup.table)), None)
+            if joined is None:
+                continue
+            found = await to_thread.run_sync(
+                self._check_join, table, lookup, joined, was_inflated, abandon_on_cancel=True
+            )
+            if found and found[1].input:
+                return [*found]
+            stale = stale or [*(found or ())]
+        return stale
+
+    def _check_join(
+        self, table: CheckedTable, lookup: Lookup, joined: CheckedTable, was_inflated: bool
+    ) -> tuple[MeasureShift, FaultOrigin] | None:
+        is_own_key = _is_own_key(lookup, joined)
+        # A table of events, such as payments, is meant to have several rows for some keys.
+        if joined.table is None or not (is_own_key or joined.is_undated):
+            return None
+        key = ", ".join(lookup.key)
+        name = shorten_table_name(joined.name)
+        try:
+            share = measure_repeats(lookup, joined.table, joined.profile, self._queries)
+            is_stray = 0 < share <= MAX_REPEATS_IN_LOOKUP
+            if not (is_stray or (is_own_key and (share or was_inflated))):
+                return None
+            shift = self._measure_inflation(table, lookup)
+        except SourceError:
+            self.doubts.append(f"whether its join on {key} of {name} adds rows was not measured")
+            return None
+        if shift is None:
+            return None
+        if not is_own_key:
+            self.doubts.append(f"{key} repeats in {name}, so a join counts some rows twice")
+            return None
+        origin = FaultOrigin(where=shift.where, table=shift.table, mechanism="join")
+        return shift, origin.with_mechanism("join", lookup.table, key) if share else origin
+
+    def _measure_inflation(self, table: CheckedTable, lookup: Lookup) -> MeasureShift | None:
+        """Return the first figure of the table that is higher than it would be with no repeats."""
+        profile = table.profile
+        days = list_compared_days(profile, self._today) if profile else []
+        if profile is None or not days:
+            raise SourceError("It has no days to compare.")
+        query = remove_repeats(table.scripts[0], lookup)
+        stored = measure_figures(profile, days, None, self._queries)
+        sound = measure_figures(profile, days, query, self._queries)
+        # A total says more than the number of groups, which a repeat need not change.
+        totals_first = sorted(sound, key=lambda figure: figure[0] != "sum")
+        lower = {
+            figure: sound[figure]
+            for figure in totals_first
+            if figure[0] != "nulls" and abs(sound[figure]) < abs(stored.get(figure, 0))
+        }
+        return find_difference(profile, stored, lower, least_change=_LEAST_CHANGE)
+
+
+def _is_own_key(lookup: Lookup, joined: CheckedTable) -> bool:
+    """Return whether the key is declared unique, or is named after its table, as `shop_id` is."""
+    key = {column.lower() for column in lookup.key}
+    if joined.declared_keys:
+        return any(key >= set(map(str.lower, declared)) for declared in joined.declared_keys)
+    if len(key) != 1:
+        return False
+    words = [word for word in split_words(lookup.key[0]) if word not in _KEY_WORDS]
+    if not words:
+        return key == {"id"}
+    nouns = [word for word in split_words(joined.name.rpartition(".")[2]) if word != "dim"]
+    noun = words[-1]
+    return bool(nouns) and nouns[-1] in (noun, f"{noun}s", f"{noun}es", f"{noun[:-1]}ies")
