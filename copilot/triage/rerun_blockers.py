@@ -11,6 +11,7 @@ from copilot.triage.failed_attempt import FailedAttempt, read_failed_attempt
 from copilot.triage.origin.changes import find_origin
 from copilot.triage.origin.duplicates import check_inputs_for_duplicates
 from copilot.triage.scope.inventory import Inventory
+from copilot.triage.scope.log_day import list_day_cautions
 from tools.records import Run
 
 
@@ -46,7 +47,7 @@ async def check_rerun(
     )
     retry_reason = attempt.tables.history.find_no_rerun_reason(attempt.listed_run)
     blocker = retry_reason or duplicates.refusal
-    cautions = () if blocker else duplicates.cautions
+    cautions = () if blocker else (*list_day_cautions(attempt.listed_run), *duplicates.cautions)
     return RerunCheck(blocker=blocker, evidence=duplicates.evidence, cautions=cautions)
 
 

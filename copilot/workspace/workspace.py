@@ -309,7 +309,8 @@ class Workspace:
         from tools.sources.exports.source import ExportsSource
 
         exports = ExportsSource(
-            [replace(file, progress=progress, boundary=self.boundary) for file in files]
+            [replace(file, progress=progress, boundary=self.boundary) for file in files],
+            is_live=self.is_live and not self.files,
         )
         sources: list[Source] = [exports]
         if self.files:

@@ -273,6 +273,11 @@ class OutcomeJudge:
         return False
 
 
+def reports_bad_exit(line: LogLine) -> bool:
+    """Return True if the line says that a program was killed or exited with an error."""
+    return _is_error(line) and _BAD_EXIT.search(strip_log_prefix(line.line)) is not None
+
+
 def _is_error(line: LogLine) -> bool:
     """Return True if the line reports an error, and does not say that the program goes on."""
     message = strip_log_prefix(line.line)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from copilot.triage.logs.multiline import find_stack_trace, has_log_prefix, parse_log_level
 from policies.patterns import compile_lazily
 from tools.records import LogLine
-from tools.sources.parsers.last_words import CARRIES_ON, TRIES_AGAIN
+from tools.sources.parsers.last_words import CARRIES_ON, SHUTDOWN_NOISE, TRIES_AGAIN
 
 _COMPLAINT = compile_lazily(
     r"error|exception|fail|could not|cannot|unable|unavailable", re.IGNORECASE
@@ -20,22 +20,6 @@ _CHILD_FAILED = compile_lazily(
     r"Docker container failed|Bash command failed|returned non-zero exit status"
 )
 
-_SHUTDOWN_NOISE = compile_lazily(
-    "|".join(
-        (
-            r"shutdown ?hook|\batexit\b|(?:during|at|on) (?:\w+ )?(?:shutdown|teardown)",
-            r"while shutting down|event loop is closed|(?:has|was|is) already (?:stopped|closed)",
-            r"(?:clos(?:e|ing)|shut(?:ting)? ?down|stop(?:ping)?) (?:\S+ ){0,2}"
-            r"(?:connection|session|client|pool|channel|socket)",
-            r"(?:delet|remov|clean)\w* (?:\S+ ){0,2}/?(?:te?mp|scratch|staging dir)",
-            r"(?:push|flush|send|report|emit|export)\w* (?:\S+ ){0,2}(?:metrics|spans?|traces)\b",
-            r"metrics (?:endpoint|exporter|reporter|push|flush)|telemetry (?:exporter|client)",
-            r"\bstatsd\b|pushgateway|requests outstanding when connection",
-            r"Backend: RECEIVED SIGNAL TERM|Received SIGTERM\. Terminating subprocesses",
-        )
-    ),
-    re.IGNORECASE,
-)
 _LOST_WORK = compile_lazily(
     r"\b(?:rows?|records|tables?|abort\w*|roll\w* ?back|\w*commit\w*|data loss)\b", re.IGNORECASE
 )
@@ -57,7 +41,7 @@ _FILE_PARSED = compile_lazily(
 
 def is_shutdown_noise(line: LogLine) -> bool:
     """Return True if the line is about closing down, and not about the job's data."""
-    return bool(_SHUTDOWN_NOISE.search(line.line)) and not _LOST_WORK.search(line.line)
+    return bool(SHUTDOWN_NOISE.search(line.line)) and not _LOST_WORK.search(line.line)
 
 
 def find_shutdown_noise(lines: Sequence[LogLine], last_success: int) -> set[int]:

@@ -7,12 +7,15 @@ from copilot.triage.scope.log_names import guess_job, is_document, is_service_lo
 from copilot.triage.scope.log_runs import AnalyzedLog
 from copilot.triage.scope.name_matching import count_matching_terms
 from tools.question_patterns import find_terms
-from tools.records import Gap, Log
+from tools.records import Gap, Log, time_sort_key
 from tools.scope import Scope
 from tools.sources.parsers.times import find_dates
 
 _ALWAYS_READ = 24
 _MAX_READ = 300
+# A week of runs, and a few reruns, show a job's schedule and its usual length.
+_HISTORY_PER_JOB = 10
+_MAX_READ_WITH_HISTORY = 100
 
 _Series = tuple[str | None, str, str | None]
 """The DAG, job and DAG run of logs that replace each other, so that only the newest counts."""
@@ -54,7 +57,21 @@ def choose_logs_to_read(logs: Sequence[Log], scope: Scope) -> list[Log]:
         if len(chosen) >= _ALWAYS_READ:
             break
         chosen.setdefault(log.id, log)
+    for log in _list_history(ranked_logs):
+        if len(chosen) >= _MAX_READ_WITH_HISTORY:
+            break
+        chosen.setdefault(log.id, log)
     return list(chosen.values())[:_MAX_READ]
+
+
+def _list_history(logs: Sequence[Log]) -> list[Log]:
+    """Return the newest timed logs of each job that is not a task."""
+    timed_logs = [log for log in logs if log.started and not log.parent_run and not log.shared]
+    timed_logs.sort(key=lambda log: time_sort_key(log.started), reverse=True)
+    history = []
+    for series in _group_by_series(timed_logs).values():
+        history += series[:_HISTORY_PER_JOB]
+    return history
 
 
 def describe_unread_logs(logs: Sequence[Log], read_logs: Sequence[AnalyzedLog]) -> list[Gap]:

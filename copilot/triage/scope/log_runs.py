@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from copilot.evidence.run_identity import get_dag_run_id, get_end_time, get_start_time
 from copilot.triage.logs.analysis import LogAnalysis
+from copilot.triage.logs.outcome import reports_bad_exit
 from copilot.triage.logs.ranking import find_best_match
 from copilot.triage.logs.survived import list_dag_file_results
-from copilot.triage.scope.log_day import find_logged_day
-from copilot.triage.scope.log_jobs import find_declared_job, identify_job
+from copilot.triage.scope.log_day import add_inferred_day, find_logged_day
+from copilot.triage.scope.log_jobs import find_declared_job, identify_job, is_own_log_of_job
 from copilot.triage.scope.log_names import extract_name, guess_job, is_document, is_named_after
 from tools.names import slugify
 from tools.records import Fact, Log, Run, RunState, time_sort_key
@@ -28,6 +29,7 @@ _TIME_PREFIX_CHARS = 60
 # Airflow 1 and 2 log the end of every attempt that they start. Airflow 3 may not.
 _ATTEMPT_START = "Starting attempt "
 _MIN_RUNS_WITH_ENDING = 2
+_SHORTEST_RUN = timedelta(milliseconds=1)
 
 
 class AnalyzedLog(NamedTuple):
@@ -38,8 +40,9 @@ class AnalyzedLog(NamedTuple):
 
     @property
     def ended(self) -> datetime | None:
-        """The latest time in the log's lines."""
-        return max((line.time for line in self.analysis.lines if line.time), default=None)
+        """The latest time in the log's lines or, if they have none, the time that it was given."""
+        times = (line.time for line in self.analysis.lines if line.time)
+        return max(times, default=self.log.started if self.log.part_of else None)
 
 
 class InferredRun(NamedTuple):
@@ -255,7 +258,7 @@ def infer_runs(
     """Return the runs that the logs show, and the logs that do not say how a run ended."""
     inferred_runs = []
     fragments = []
-    for analyzed in logs:
+    for analyzed in map(_date_by_file, logs):
         if not analyzed.analysis.lines or _has_parsed_since(analyzed, logs):
             continue
         run = _infer_run(analyzed)
@@ -264,10 +267,49 @@ def infer_runs(
             inferred_runs.append(InferredRun(_add_logged_day(run, analyzed), [analyzed.log]))
         else:
             fragments.append(analyzed)
+    ended_runs = [run for run, _ in inferred_runs]
+    for analyzed in list(fragments):
+        run = _infer_aborted_run(analyzed, ended_runs)
+        if run:
+            run = _name_job(run, analyzed, recorded_jobs)
+            inferred_runs.append(InferredRun(_add_logged_day(run, analyzed), [analyzed.log]))
+            fragments.remove(analyzed)
     if not has_other_runs:
         inferred_runs = _add_fragments(inferred_runs, fragments)
     inferred_runs += _infer_unfinished_runs(fragments, [run for run, _ in inferred_runs])
-    return inferred_runs, fragments
+    runs = [run for run, _ in inferred_runs]
+    return [InferredRun(add_inferred_day(run, runs), own) for run, own in inferred_runs], fragments
+
+
+def _date_by_file(analyzed: AnalyzedLog) -> AnalyzedLog:
+    """Return the last log of a file with the file's time as its start, if its lines have none."""
+    log, analysis = analyzed
+    if not log.part_of or not log.started or not log.ended:
+        return analyzed
+    if any(line.time for line in analysis.lines):
+        return analyzed
+    return AnalyzedLog(log.model_copy(update={"started": max(log.started, log.ended)}), analysis)
+
+
+def _infer_aborted_run(analyzed: AnalyzedLog, ended_runs: Sequence[Run]) -> Run | None:
+    """Return a failed run for a job's log that stops at a bad exit, or at an error.
+
+    A service's log can stop at an error too, so that needs other logs of the job that end well.
+    """
+    log, analysis = analyzed
+    if log.pipeline or log.ending == "skipped" or is_document(log):
+        return None
+    if not analysis.stops_at_error and not reports_bad_exit(analysis.lines[-1]):
+        return None
+    if not is_own_log_of_job(log, analysis):
+        return None
+    job = guess_job(log)
+    successes = [run for run in ended_runs if run.job == job and run.state == "succeeded"]
+    is_job = bool(successes) or find_declared_job(log, analysis) is not None
+    has_exited = is_job and reports_bad_exit(analysis.lines[-1])
+    if not has_exited and len(successes) < _MIN_RUNS_WITH_ENDING:
+        return None
+    return _build_run(log, "failed", shown_by=analysis.lines[-1], ended=analyzed.ended)
 
 
 def _infer_unfinished_runs(
@@ -283,6 +325,7 @@ def _infer_unfinished_runs(
         is_newest = all(get_end_time(run) < log.started for run in others)
         if is_newest and len(ends) >= _MIN_RUNS_WITH_ENDING and log.ending != "skipped":
             run = _build_run(log, "running", shown_by=analysis.lines[-1], ended=None)
+            run = _add_logged_day(run, AnalyzedLog(log, analysis))
             unfinished.append(InferredRun(run, [log]))
     return unfinished
 
@@ -309,7 +352,7 @@ def _infer_run(analyzed: AnalyzedLog) -> Run | None:
         state, line = analysis.outcome
         if state == "succeeded" and log.builds_nothing:
             return None
-        return _build_run(log, state, shown_by=line, ended=analyzed.ended)
+        return _build_run(log, state, shown_by=line, ended=_find_end(analyzed))
     if not log.parent_run or not any(_ATTEMPT_START in line.line for line in analysis.lines):
         return None
     # The task is still running, or its worker died.
@@ -319,6 +362,16 @@ def _infer_run(analyzed: AnalyzedLog) -> Run | None:
     if analysis.swallowed_error:
         return None
     return _build_run(log, "running", shown_by=analysis.lines[-1], ended=None)
+
+
+def _find_end(analyzed: AnalyzedLog) -> datetime | None:
+    """Return when the run ended. One that is quicker than its log's clock still has a length."""
+    log, analysis = analyzed
+    ended = analyzed.ended
+    if ended is None or ended != log.started or not find_declared_job(log, analysis):
+        return ended
+    timed_count = sum(line.time is not None for line in analysis.lines)
+    return ended + _SHORTEST_RUN if timed_count > 1 else ended
 
 
 def _has_parsed_since(analyzed: AnalyzedLog, logs: Sequence[AnalyzedLog]) -> bool:

@@ -1,7 +1,8 @@
 """Indexes what a set of exported files holds."""
 
 from collections import defaultdict
-from datetime import datetime
+from contextlib import suppress
+from datetime import UTC, datetime
 
 from tools.records import (
     EngineMetrics,
@@ -211,6 +212,16 @@ class ExportIndex:
             self.logs[log.id] = log
             self._add_logged_retries(log, log.retries)
             self._update_newest(log.started)
+
+    def end_logs_at_file_times(self) -> None:
+        """End each file's last log at the file's last write, unless the log is a task's."""
+        for text_log in dict.fromkeys(self.text_logs.values()):
+            log = self.logs.get(text_log.logs[0].id) if text_log.logs else None
+            if log is None or log.parent_run or log.pipeline or text_log.file.spooled:
+                continue
+            with suppress(OSError):
+                written = datetime.fromtimestamp(text_log.file.path.stat().st_mtime, UTC)
+                self.logs[log.id] = log.model_copy(update={"ended": written})
 
     def _add_record(self, record: ParsedRecord) -> None:
         match record:

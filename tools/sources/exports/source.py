@@ -52,7 +52,9 @@ T = TypeVar("T")
 class ExportsSource(Source):
     """A snapshot of files. They are indexed once, at the first question."""
 
-    def __init__(self, roots: Sequence[ExportFile]) -> None:
+    def __init__(self, roots: Sequence[ExportFile], *, is_live: bool = False) -> None:
+        """`is_live` means that jobs write these very files. A copy's file times mean nothing."""
+        self._is_live = is_live
         self._problems: list[Gap] = []
         self._files = list(Unpacker(self._problems).expand(find_files(roots, self._problems)))
         # No file has been read yet, so a manifest is known by its name.
@@ -70,6 +72,8 @@ class ExportsSource(Source):
                     index.add_file(file)
                 index.read_event_logs()
                 index.describe_task_endings()
+                if self._is_live:
+                    index.end_logs_at_file_times()
                 index.settle_runs()
                 index.runs = {run.id: run for run in fold_child_jobs(index.runs.values())}
                 self._built_index = index

@@ -26,6 +26,22 @@ LOSES_OUTPUT = compile_lazily(
     r"|\b(?:load|write|insert|upload|export|publish|merge|copy|commit) (?:\S+ ){0,4}failed\b",
     re.IGNORECASE,
 )
+SHUTDOWN_NOISE = compile_lazily(
+    "|".join(
+        (
+            r"shutdown ?hook|\batexit\b|(?:during|at|on) (?:\w+ )?(?:shutdown|teardown)",
+            r"while shutting down|event loop is closed|(?:has|was|is) already (?:stopped|closed)",
+            r"(?:clos(?:e|ing)|shut(?:ting)? ?down|stop(?:ping)?) (?:\S+ ){0,2}"
+            r"(?:connection|session|client|pool|channel|socket)",
+            r"(?:delet|remov|clean)\w* (?:\S+ ){0,2}/?(?:te?mp|scratch|staging dir)",
+            r"(?:push|flush|send|report|emit|export)\w* (?:\S+ ){0,2}(?:metrics|spans?|traces)\b",
+            r"metrics (?:endpoint|exporter|reporter|push|flush)|telemetry (?:exporter|client)",
+            r"\bstatsd\b|pushgateway|requests outstanding when connection",
+            r"Backend: RECEIVED SIGNAL TERM|Received SIGTERM\. Terminating subprocesses",
+        )
+    ),
+    re.IGNORECASE,
+)
 
 _SHOWS_WORK = compile_lazily(
     r"succe|\b(?:wrote|written|loaded|uploaded|inserted|processed|saved|committed|recovered)\b"

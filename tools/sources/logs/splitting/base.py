@@ -21,6 +21,7 @@ Ending = Literal["succeeded", "failed", "unknown"]
 
 _MAX_MARK_BYTES = 8000
 _BYTES_ABOVE_MARK = 600
+_BYTES_BELOW_MARK = 2000
 
 
 @dataclass(eq=False, slots=True)
@@ -54,6 +55,8 @@ class Mark(NamedTuple):
     raw: str
     above: str
     """The end of the text before the line."""
+    below: str = ""
+    """The start of the text after the line."""
 
     @property
     def text(self) -> str:
@@ -136,7 +139,8 @@ def find_marks(blocks: Iterable[str], pattern: str) -> Iterator[Mark]:
             number += data.count(b"\n", offset, start)
             line = data[start : min(end, start + _MAX_MARK_BYTES)]
             above = data[max(0, start - _BYTES_ABOVE_MARK) : start]
-            yield Mark(number, line.decode(errors="replace"), above.decode(errors="replace"))
+            below = data[end + 1 : end + _BYTES_BELOW_MARK]
+            yield Mark(number, *(text.decode(errors="replace") for text in (line, above, below)))
             number += 1
             offset = end + 1
             match = search(data, offset)

@@ -1,12 +1,17 @@
-"""Splits a file that scheduled jobs append to, at each line like the one that opens it."""
+"""Splits a file that scheduled jobs append to, at each line like the one that opens it.
+
+A run can die before it writes that line, so an error after a run's closing line starts a run too.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from datetime import datetime, timedelta
+from itertools import islice, takewhile
 
 from policies.masking.masker import mask
 from tools.names import slugify
 from tools.sources.logs.splitting.base import LoggedRun, Mark, Splitter
+from tools.sources.logs.splitting.closings import find_new_failure, learn_closing
 from tools.sources.parsers.times import find_log_time
 
 _OPENING_LINES = 3
@@ -36,17 +41,24 @@ _ENDING = re.compile(r"(?i)succe|finish|complete|\bdone\b|fail|error|exception|e
 _SPARK_SIGNS = ("SparkContext", "DAGScheduler", "TaskSetManager", " (TID ")
 # A line that repeats more often than this is a step in a loop.
 _MAX_RUNS = 10_000
+# An opening after such a silence starts a run, even if the run before it logged no ending.
+_MIN_SILENCE = timedelta(hours=1)
+_INSTANT = timedelta(microseconds=1)
 
 
 class RecurringSplitter(Splitter):
     """Starts a run at each opening line that follows an ending."""
 
-    def __init__(self, opening: str, keyword: str) -> None:
+    def __init__(self, opening: str, keyword: str, head: str) -> None:
         super().__init__()
+        self._opening = re.compile(opening)
+        self._closing = learn_closing(head, self._opening)
         # Searching for fixed text is several times faster than for the whole pattern.
         self.mark_pattern = re.escape(keyword)
-        self._opening = re.compile(opening)
+        if self._closing:
+            self.mark_pattern += f"|{self._closing.pattern}"
         self._last_line = ""
+        self._unopened_runs: set[LoggedRun] = set()
 
     def scan(self, blocks: Iterable[str], *, is_newest_first: bool) -> None:
         """Find the runs. No opening follows the last one, so the file's end shows if it ended."""
@@ -54,6 +66,19 @@ class RecurringSplitter(Splitter):
         if self.runs and _ENDING.search(self._last_line):
             self.runs[-1].ending = "unknown"
         self.supersede_undated_attempts()
+        self._settle_unopened_runs()
+
+    def _settle_unopened_runs(self) -> None:
+        """Give each the file's only job. Among several jobs, it stands until all have run again."""
+        jobs = {run.job for run in self.runs if run not in self._unopened_runs}
+        later_jobs = set()
+        for run in reversed(self.runs):
+            if run not in self._unopened_runs:
+                later_jobs.add(run.job)
+            elif len(jobs) == 1:
+                run.job = next(iter(jobs))
+            else:
+                run.is_superseded = later_jobs == jobs
 
     def _note_last_line(self, blocks: Iterable[str]) -> Iterator[str]:
         for block in blocks:
@@ -62,18 +87,48 @@ class RecurringSplitter(Splitter):
 
     def read_marks(self, marks: Iterable[Mark]) -> None:
         """Find the runs. Those that open without a name are all the file's own job."""
-        for count, mark in enumerate(marks):
-            if count == _MAX_RUNS:
+        count = 0
+        for mark in marks:
+            if not self._opening.search(mark.text):
+                self._read_closing(mark)
+                continue
+            count += 1
+            if count > _MAX_RUNS:
                 self.runs.clear()
                 return
-            if not self._opening.search(mark.text):
-                continue
-            if self.runs and not _ENDING.search(mark.above):
+            started = find_log_time(mark.text)
+            if self.runs and not self._has_last_run_stopped(mark, started):
                 continue
             if self.runs:
                 self.runs[-1].ending = "unknown"
-            started = find_log_time(mark.text)
             self.add_run(LoggedRun(mark.position, job=self._find_job(mark), started=started))
+
+    def _has_last_run_stopped(self, opening: Mark, started: datetime | None) -> bool:
+        if self.runs[-1] in self._unopened_runs or _ENDING.search(opening.above):
+            return True
+        last_time = find_log_time(opening.above.rstrip().rpartition("\n")[2])
+        if started is None or last_time is None or started - last_time < _MIN_SILENCE:
+            return False
+        # The steps of one slow run can open alike too, and only a run has a usual closing line.
+        return self._closing is not None
+
+    def _read_closing(self, mark: Mark) -> None:
+        """Start a run after the mark, if it is a closing line and a new failure follows it."""
+        if not self.runs or not self._closing or not self._closing.search(mark.raw):
+            return
+        lines = list(takewhile(lambda line: not self._opening.search(line), mark.below.split("\n")))
+        closed = find_log_time(mark.text)
+        start = find_new_failure(lines, closed)
+        if start is None:
+            return
+        started = next(filter(None, map(find_log_time, lines[start:])), None)
+        if closed and not started:
+            # All that the text shows is that it came after the last run's lines.
+            started = max([closed, *filter(None, map(find_log_time, lines))]) + _INSTANT
+        self.runs[-1].ending = "unknown"
+        run = LoggedRun(mark.position + 1 + start, started=started, ending="failed")
+        self._unopened_runs.add(run)
+        self.add_run(run)
 
     def _find_job(self, mark: Mark) -> str | None:
         if "name" not in self._opening.groupindex:
@@ -94,6 +149,6 @@ def create_recurring_splitter(head: str) -> Splitter | None:
     for opening in _NAMED_OPENINGS:
         match = re.search(opening, top)
         if match:
-            return RecurringSplitter(opening, match["keyword"])
+            return RecurringSplitter(opening, match["keyword"], head)
     phrase = _PLAIN_OPENING.search(top)
-    return RecurringSplitter(re.escape(phrase[0]), phrase[0]) if phrase else None
+    return RecurringSplitter(re.escape(phrase[0]), phrase[0], head) if phrase else None
