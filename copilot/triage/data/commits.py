@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import UTC, date, datetime
+from difflib import SequenceMatcher
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -22,7 +23,13 @@ _DAYS_AFTER = 7
 """A job may rewrite this many earlier days, so the fault can seem to come before the commit."""
 _DAYS_OF_VERSIONS = 30
 _FRESH_DAYS = 2
-_CODE_SUFFIXES = (".sql", ".sqlx", ".hql", ".py", ".scala", ".java", ".csv")
+_DAYS_TO_LOAD = 1
+"""A day's rows are usually loaded on the next day."""
+_NEARBY_WORDS = 5
+_LOADER_NAMES = ("load", "loader", "ingest")
+_PROGRAM_SUFFIXES = (".py", ".scala", ".java")
+_CODE_SUFFIXES = (".sql", ".sqlx", ".hql", ".csv", *_PROGRAM_SUFFIXES)
+_WORD_OR_SIGN = r"\w+|\S"
 _TOKEN = re.compile(r"""(?P<quoted>'[^'\n]*'|"[^"\n]*")|\w+|\S""")
 _JOIN_WORDS = re.compile(r"\b(?:join|on|using|and|where|qualify|distinct|group)\b", re.IGNORECASE)
 
@@ -163,6 +170,37 @@ async def find_guilty_change(
         return not names_column, abs((change.commit.time.date() - since).days)
 
     return min(changes, key=rank, default=None)
+
+
+async def find_loader_change(
+    table: str, column: str, jobs: list[str], since: date, tool_client: ToolClient
+) -> SqlChange | None:
+    """Return a change to how a source table's loader treats the column, as the fault began.
+
+    One program often loads several tables, so `load.py` counts as the code of `load_orders`.
+    """
+    names = {_slugify_table(table), *jobs, *_LOADER_NAMES}
+    for job in jobs:
+        names.update(job.split("_"))
+    days = (datetime.now(UTC).date() - since).days + _DAYS_BEFORE + 1
+    for change in await _list_changes(names, days, tool_client):
+        # A model that has the source's name reads it, and does not load it.
+        is_program = change.hunk.path.lower().endswith(_PROGRAM_SUFFIXES)
+        is_in_time = (change.commit.time.date() - since).days <= _DAYS_TO_LOAD
+        if is_program and is_in_time and _changes_use_of(column, change.hunk):
+            return change
+    return None
+
+
+def _changes_use_of(column: str, hunk: Hunk) -> bool:
+    """Return whether the column is among the words that changed, or is next to them."""
+    before = re.findall(_WORD_OR_SIGN, "\n".join(hunk.list_lines_marked("-")).lower())
+    after = re.findall(_WORD_OR_SIGN, "\n".join(hunk.list_lines_marked("+")).lower())
+    for group in SequenceMatcher(None, before, after).get_grouped_opcodes(_NEARBY_WORDS):
+        for _, before_start, before_end, after_start, after_end in group:
+            if column.lower() in before[before_start:before_end] + after[after_start:after_end]:
+                return True
+    return False
 
 
 def _is_code_of(path: str, names: set[str]) -> bool:

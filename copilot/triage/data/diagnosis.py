@@ -6,7 +6,7 @@ from statistics import median, quantiles
 
 from copilot.domain.report import Diagnosis, Evidence, Origin
 from copilot.evidence.citations import cite, cite_part
-from copilot.triage.data.commits import SqlChange, find_guilty_change
+from copilot.triage.data.commits import SqlChange, find_guilty_change, find_loader_change
 from copilot.triage.data.repeated_loads import describe_reload, describe_repeated_loads
 from copilot.triage.data.task_order import list_possible_inputs
 from copilot.triage.detectors.context import HealthContext, join_names
@@ -109,6 +109,10 @@ class DataFault:
         jobs = [run.job for run in self._health.inventory.history.list_writers(table)]
         since = self.first.since or self.first.day or datetime.now(UTC).date()
         change = await find_guilty_change(self._origin, jobs, since, self._health.tool_client)
+        if self._origin.mechanism == "source" and self.first.column:
+            change = await find_loader_change(
+                table, self.first.column, jobs, since, self._health.tool_client
+            )
         impact = await self._list_impact()
         possible_inputs = await self._name_possible_inputs()
         advice = list(self._list_advice(change, impact))
@@ -169,7 +173,8 @@ class DataFault:
 
     def _describe_mechanism(self, change: SqlChange | None, *, may_have_inputs: bool) -> str:
         if change:
-            text = f"commit {shorten_commit_id(change.commit.id)} changed its SQL"
+            code = "loader" if self._origin.mechanism == "source" else "SQL"
+            text = f"commit {shorten_commit_id(change.commit.id)} changed its {code}"
             if self._origin.mechanism == "join":
                 text += ", and a join multiplied rows"
             return text
