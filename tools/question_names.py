@@ -47,6 +47,9 @@ _KIND_NOUN = compile_lazily(
     r"|source|test|seed|snapshot|feed|load|ingestion|workflow|script|refresh|process",
     re.IGNORECASE,
 )
+_WORK_NOUN = compile_lazily(
+    r"(?:load|loader|feed|export|import|extract|ingest|ingestion|refresh|script|build|mart)s?", re.I
+)
 _IDENTIFIER = compile_lazily(r"[^\W\d][\w.-]*(?:[_.-][^\W_]|\d)[\w.-]*|[a-z]+[A-Z]\w+")
 
 _WORD = r"\w(?:[\w.-]{0,200}\w)?"
@@ -60,9 +63,12 @@ _STATE = (
     r"|down|stuck|ok|okay|healthy|fresh|up to date|green|fine|slow|hung|hang(?:s|ing)?|killed"
     r"|succeed(?:ed)?|finish(?:ed)?|run|ran|error(?:ed|ing)|timed? out|f[ae]ll over|empty)(?![\w-])"
 )
+# In "did my commit break anything?", the subject is a suspect, and not a job.
+_BREAKS_SOMETHING = r"(?:break(?:s|ing)?|broken?) (?:\w+thing|things|stuff|it|the|our|my|\w+_\w+)\b"
 _AUXILIARY = r"(?:did|does|is|are|has|have|was|were)(?:n't)?"
 _SENTENCE_START = r"(?:^\W{0,9}|[.?!:,\]\n] ?)"
 
+_WORD_BEFORE_KIND = compile_lazily(r"(?<![\w.-])[\w-]+(?= (?:pipeline|job|dag|task|batch))", re.I)
 _NAMES_BEFORE_KIND = compile_lazily(
     # "the orders pipeline", "orders job failed", but not "seeing job failures"
     rf"(?:{_SENTENCE_START}|\b(?:the|our|my|{_AUXILIARY}) |'s )"
@@ -73,7 +79,8 @@ _NAMING_PATTERNS = [
     compile_lazily(pattern, re.IGNORECASE)
     for pattern in (
         # "why did the orders load fail", but not "it is marked failed"
-        rf"(?:{_SENTENCE_START}|\b(?:why|when|how|and|so) ){_AUXILIARY} ({_PHRASE}) {_STATE}",
+        rf"(?:{_SENTENCE_START}|\b(?:why|when|how|and|so) ){_AUXILIARY} ({_PHRASE}) "
+        rf"(?!{_BREAKS_SOMETHING}){_STATE}",
         # "what is wrong with orders"
         rf"\b(?:wrong with|up with|happened (?:to|with)|status of) ((?:the )?{_WORD})",
         # "orders failed"
@@ -140,9 +147,27 @@ def is_used_as_name(noun: str, text: str) -> bool:
     return not has_article and not noun.endswith("s")
 
 
-def looks_like_adjective(name: str) -> bool:
-    """Return whether the name is probably a description. A capital letter makes it a name."""
-    return all(_ADJECTIVE_SHAPE.fullmatch(word) for word in name.split())
+def is_ordinary_phrase(name: str, text: str) -> bool:
+    """Return whether the words may describe any job's trouble, as "the vendor login" does.
+
+    "The returns pipeline", "the returns load" and "did payroll fail?" each name one job.
+    """
+    words = name.split()
+    if is_kind_noun(name) or all(map(_ADJECTIVE_SHAPE.fullmatch, words)):
+        return True
+    if any(map(is_identifier, words)) or _WORK_NOUN.fullmatch(words[-1]):
+        return False
+    escaped = re.escape(name)
+    if re.search(rf"\b{escaped}(?: \w+)? (?:{_KIND}|run\b(?= \w))", text, re.IGNORECASE):
+        return False
+    return re.search(rf"\b(?:the|our|my|this|that) {escaped}", text, re.IGNORECASE) is not None
+
+
+def remove_job_descriptions(text: str) -> str:
+    """Return the text without words such as "wonky" in "is the wonky job ok?"."""
+    return _WORD_BEFORE_KIND.sub(
+        lambda word: "" if _DESCRIPTION.fullmatch(word[0]) else word[0], text
+    )
 
 
 def _remove_quotes(text: str) -> str:

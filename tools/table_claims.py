@@ -52,7 +52,8 @@ _HARMLESS_WORDS = _JOB_WORDS | _stem_all(
     populate populated produce use trust rely query read available table view dataset data row
     record partition model source dashboard report warehouse bigquery duckdb prod production
     upstream downstream input output test stopped fail failed failing failure break broke broken
-    crash crashed die died red
+    crash crashed die died red least far lately ugh hmm oh hiya guy
+    clean clear smooth smoothly thing stuff one boss manager
     """)
 )
 # These ask only whether figures are as usual, which a comparison with their history answers.
@@ -63,7 +64,7 @@ _COMPARISON_WORDS = _stem_all(
     real trustworthy reliable accurate correct valid validate audit inspect sanity stable steady
     high low big large small light heavy soft weak strong quiet busy spike dip drop jump swing shift
     change changed bit little slightly rather quite very somewhat feel appear
-    inflated deflated elevated depressed higher lower
+    inflated deflated elevated depressed higher lower off amiss funny funky fishy dodgy wonky
     often mostly almost always nearly sparse rarely volume count number average level trend range
     within split mix share breakdown distribution quality publish send give finance
     """)
@@ -80,6 +81,7 @@ _WORD = compile_lazily(r"\w(?:[\w.-]*\w)?")
 _HARMLESS_PHRASES = compile_lazily(
     r"n't\b|'\w{1,2}\b|\bwrong with\b|\b(?:\w+thing|went|gone|is what|what's|what is) wrong\b"
     r"|\b(?:double|sanity|spot)[- ]check\w*|\bon[- ]call\b|\b(?:take|have) a look\b"
+    r"|\b(?:go|goes|went|gone|sen[dt]) (?:out|through)\b|\bf[ae]ll over\b|\bkick(?:ed)? off\b"
     # Times and dates.
     r"|\d{4}-\d\d-\d\d\S*|\b\d\d?(?::\d\d)+|\b\d\d? ?[ap]m\b"
     r"|\b(?:last|past|for) \w+ (?:minute|hour|day|week)s\b|\b\w+ (?:minute|hour|day|week)s? ago\b"
@@ -105,6 +107,12 @@ _PAST_DAY = compile_lazily(
     re.IGNORECASE,
 )
 _SAMENESS = compile_lazily(r"\b(?:same as|identical|unchanged|flat(?:lined?)?|copy of)\b", re.I)
+# The run's outcome says whether what its log shows did any harm.
+_SEEN_IN_LOGS = compile_lazily(r"\bin (?:\S+ ){0,3}logs?\b", re.IGNORECASE)
+# Each of these words is harmless alone.
+_NOT_WELL = compile_lazily(
+    r"(?:\bnot|n't) (?:\w+ ){0,2}(?:ok|okay|fine|good|right|normal|usual|expected|trust)\b", re.I
+)
 _REFERS_BACK = compile_lazily(
     r"\W*(?:and )?(?:its?|they|their|each|every\w*|all|some|half)\b", re.I
 )
@@ -156,6 +164,20 @@ def has_unfamiliar_remark(question: str, names: KnownNames) -> bool:
     return any(
         reader.has_unknown_words(clause) and not reader.is_about_job(clause) for clause in clauses
     )
+
+
+def find_open_remark(question: str, names: KnownNames) -> str | None:
+    """Return the first clause that is more than "is it ok?" or "did it run?", and no complaint.
+
+    A good run cannot answer such a clause, whether it speaks of a job, a table or neither.
+    """
+    reader = _ClauseReader(names)
+    for clause in split_clauses(question):
+        if find_complaints(clause) or _SEEN_IN_LOGS.search(clause):
+            continue
+        if reader.has_unknown_words(clause) or _NOT_WELL.search(clause):
+            return clause.strip()
+    return None
 
 
 def mentions_job(question: str, names: KnownNames) -> bool:

@@ -19,6 +19,7 @@ from copilot.triage.scope import widen
 from copilot.triage.scope.doubted_days import resolve_doubted_day, resolve_empty_day
 from copilot.triage.scope.inventory import Inventory, build_inventory
 from copilot.triage.scope.log_mentions import confirm_in_logs
+from copilot.triage.scope.name_matching import count_matching_terms
 from copilot.triage.scope.named_columns import resolve_columns
 from copilot.triage.scope.pipelines import add_pipelines, include_schedulers
 from copilot.triage.scope.question import resolve_question
@@ -69,6 +70,8 @@ async def run_triage(
             results = [result for result in results if not _is_past_delay(result)]
         finding = await reach_verdict(results, context)
         finding = _report_missing_names(finding, subject.missing)
+        if subject.is_guess and not subject.missing:
+            finding = _doubt_relevance(finding, context)
         finding = _add_name_notes(finding, subject.notes)
 
     finding = await add_failing_rows(finding, tool_client)
@@ -108,6 +111,10 @@ def _report_unmatched_name(name: str, inventory: Inventory, tool_client: ToolCli
     known_names = sorted({run.pipeline or run.job for run in pipeline_runs})
     listed = _list_names(known_names)
     advice = ["Ask about one of those, or ask nothing to get the most recent failure."]
+    failures = inventory.list_open_failures(pipeline_runs)
+    if failures:
+        failing = _list_names(list(dict.fromkeys(run.full_name for run in failures)))
+        advice.append(f"A failure is open in {failing}. To see it, run: sre-copilot status")
     if tool_client.has_searched_live:
         advice.append(
             "If it is in another project, add --project; "
@@ -135,11 +142,26 @@ def _report_missing_names(finding: Finding, missing: Sequence[str]) -> Finding:
     if finding.diagnosis.status != "healthy":
         note = f"Nothing here matches {names}, so this answer may be about something else."
         finding = replace(finding, lacks_only_success=False)
+        if finding.diagnosis.status == "diagnosed":
+            finding = finding.with_remark(f"this is not known to be about {names}")
         return finding.with_gaps(first=[Gap(kind="note", text=note)])
     summary = f"Nothing here matches {names}, so it was not checked. The rest shows no problem."
     finding = finding.with_changes(status="inconclusive", summary=summary)
     finding = replace(finding, unmatched_name=missing[0])
     return finding.with_advice(first=["Check the name, or give it that job's own runs or logs."])
+
+
+def _doubt_relevance(finding: Finding, context: DetectionContext) -> Finding:
+    """Say that a fault may be another one, if it has no word in common with the question."""
+    diagnosis = finding.diagnosis
+    scope = context.inventory.scope
+    has_own_subject = context.open_remark or scope.is_about_contents
+    if diagnosis.status != "diagnosed" or not has_own_subject:
+        return finding
+    quotes = [evidence.quote for evidence in diagnosis.evidence]
+    if count_matching_terms(scope.terms, diagnosis.summary, *quotes):
+        return finding
+    return finding.with_remark("this is not known to be what you asked about")
 
 
 def _add_name_notes(finding: Finding, notes: Sequence[str]) -> Finding:

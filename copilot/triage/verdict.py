@@ -39,6 +39,8 @@ async def reach_verdict(results: Sequence[CheckResult], context: DetectionContex
         finding = await _explain_problems(root, results, context)
     else:
         finding = await _judge_health(context, results)
+    if root and not context.failures and (await context.load_health()).are_tables_guessed:
+        finding = finding.with_remark(f"whether {context.job_names} uses this data is not known")
     if root is None or root.name in _CONTENTS_CHECKS:
         finding = finding.with_remark(_describe_undue_day(results, finding))
     other_failures = _describe_other_failures(context, finding.diagnosis)

@@ -59,6 +59,7 @@ async def load_contents(context: DetectionContext) -> Contents | None:
         return None
     health = await context.load_health()
     is_asked = scope.is_about_contents or _may_be_about_data(health, context.subject)
+    is_asked = is_asked or bool(context.open_remark)
     if is_asked or _has_other_reason(health) or await _list_changed_free_tables(health):
         return await fetch_contents(health)
     return None

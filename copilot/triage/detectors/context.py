@@ -25,7 +25,10 @@ from copilot.triage.scope.inventory import Inventory
 from copilot.triage.scope.question import QuestionSubject
 from tools.actions.plan import Situation
 from tools.names import shorten_table_name, split_words
+from tools.question_names import is_identifier, remove_job_descriptions
 from tools.records import Gap, Run
+from tools.scope import Scope
+from tools.table_claims import KnownNames, find_open_remark
 
 _MAX_TABLES = 60
 _MAX_LISTED_NAMES = 5
@@ -48,6 +51,8 @@ class HealthContext:
     """The tables that the question names, and those that the runs write."""
     named_tables: list[str]
     """The tables that the question names."""
+    are_tables_guessed: bool = False
+    """Nothing ties the runs to a table, so the asked tables are those that other jobs build."""
     table_states: list[TableState]
     """The asked tables and the tables around them, in build order."""
     lineage: LineageGraph
@@ -150,13 +155,24 @@ class HealthContext:
         situation: Situation | None = None,
         late_day: date | None = None,
     ) -> Finding:
-        """Return a finding with the tables' gaps. Its run is the newest, unless it names one."""
-        if self.runs and not diagnosis.run:
-            newest = self.runs[0]
-            diagnosis = diagnosis.model_copy(update={"run": newest.id, "job": newest.job})
+        """Return a finding with the tables' gaps, and with a run if it names none."""
+        run = None if diagnosis.run else self._choose_run(diagnosis)
+        if run:
+            diagnosis = diagnosis.model_copy(update={"run": run.id, "job": run.job})
         tables = frozenset(state.name for state in self.table_states)
         finding = Finding(diagnosis, situation, related_tables=tables, late_day=late_day)
         return finding.with_gaps(last=self.gaps)
+
+    def _choose_run(self, diagnosis: Diagnosis) -> Run | None:
+        """Return the newest run, leaving out those that write only tables without the fault."""
+        if not diagnosis.origin or not diagnosis.origin.asset:
+            return next(iter(self.runs), None)
+        faulty = {diagnosis.origin.asset, *diagnosis.impact}
+        faulty.update(self.lineage.traverse([diagnosis.origin.asset], "downstream"))
+        writers = [run for run in self.runs if faulty.intersection(run.outputs)]
+        possible_writers = [run for run in self.runs if not run.outputs]
+        origin_writers = self.inventory.history.list_writers(diagnosis.origin.asset)
+        return next(iter(writers or possible_writers or origin_writers), None)
 
 
 class DetectionContext:
@@ -229,6 +245,22 @@ class DetectionContext:
         )
 
     @cached_property
+    def open_remark(self) -> str | None:
+        """What the question says beyond "is it ok?", "did it run?" and the known complaints."""
+        scope = self.inventory.scope
+        references = scope.references
+        if scope.run or references.dag or references.runs or references.links:
+            # An alert has many words of its own, and they are about its run.
+            return None
+        runs = self.inventory.history.runs
+        names = KnownNames(
+            tables={*self.inventory.tables, *(table for run in runs for table in run.outputs)},
+            columns=(),
+            jobs={name for run in runs for name in (run.job, run.pipeline, run.native_id) if name},
+        )
+        return find_open_remark(_remove_names(scope), names)
+
+    @cached_property
     def has_current_failure(self) -> bool:
         """Whether a failure is one that was asked for, or one that no good run has followed."""
         if self.subject.is_exact:
@@ -262,7 +294,8 @@ class DetectionContext:
 
     async def _read_health(self) -> HealthContext:
         runs = self._list_latest_records()
-        asked_tables = self._list_asked_tables(runs)
+        own_tables = self._list_asked_tables(runs)
+        asked_tables = own_tables or self._guess_tables(runs)
         starts = asked_tables[:_MAX_TABLES]
         lineage = await fetch_lineage(self.tool_client, upstream_of=starts, downstream_of=starts)
         upstream = lineage.traverse(asked_tables, "upstream")
@@ -286,6 +319,7 @@ class DetectionContext:
             runs=runs,
             asked_tables=asked_tables,
             named_tables=self._list_named_tables(asked_tables),
+            are_tables_guessed=asked_tables != own_tables,
             table_states=states,
             lineage=lineage,
             inventory=inventory,
@@ -329,14 +363,18 @@ class DetectionContext:
 
     def _list_asked_tables(self, runs: list[Run]) -> list[str]:
         tables = list(self.subject.tables)
+        # The task that built an asked model built many others, which were not asked about.
+        are_models_asked = any(run.traits.runs_models and run.outputs for run in self.runs)
+        asked_ids = {run.id for run in self.runs}
         for run in runs:
-            tables += run.outputs
+            if run.id in asked_ids or not are_models_asked:
+                tables += run.outputs
         return list(dict.fromkeys(tables or self._list_nearby_tables(runs)))
 
     def _list_nearby_tables(self, runs: list[Run]) -> list[str]:
         """Return what tasks that write no known table read, or else the tables of their DAGs."""
         complaints = set(self.inventory.scope.complaints) - set(_COMPLAINTS_ABOUT_RUNS)
-        if not complaints and not self.mentions_data:
+        if not complaints and not self.mentions_data and not self.open_remark:
             return []
         tasks = [run for run in runs if run.traits.is_orchestrator]
         inputs = [table for task in tasks for table in task.inputs]
@@ -345,6 +383,22 @@ class DetectionContext:
         dags = {(task.site, task.pipeline) for task in tasks}
         siblings = [run for run in self.inventory.history.runs if (run.site, run.pipeline) in dags]
         return [table for run in siblings for table in (*run.outputs, *run.inputs)]
+
+    def _guess_tables(self, runs: list[Run]) -> list[str]:
+        """Return the tables that any job builds, if a doubt about figures has no table to go to."""
+        is_doubt = self.inventory.scope.is_about_contents or self.open_remark
+        if not runs or not is_doubt or self.failures:
+            return []
+        jobs = [run for run in self.inventory.history.runs if not is_ad_hoc(run)]
+        return list(dict.fromkeys(table for run in jobs for table in run.outputs))
+
+
+def _remove_names(scope: Scope) -> str:
+    """Return the question without its names and ids. One that fits nothing is reported apart."""
+    prose = remove_job_descriptions(scope.prose)
+    for name in (*scope.run_ids, *scope.opaque_ids, *filter(is_identifier, scope.names)):
+        prose = prose.replace(name, "it")
+    return prose
 
 
 def join_names(names: Iterable[str]) -> str:

@@ -8,11 +8,11 @@ from functools import partial
 from copilot.domain.report import Diagnosis, Evidence, Origin
 from copilot.evidence.citations import cite, cite_part
 from copilot.evidence.client import ToolClient
-from copilot.evidence.lineage import fetch_lineage
 from copilot.evidence.run_history import get_start_time
 from copilot.evidence.table_history import TableState, list_table_gaps, read_table_state
 from copilot.triage.detectors.base import Detector
 from copilot.triage.detectors.context import DetectionContext
+from copilot.triage.detectors.first_failure import find_first_failure
 from copilot.triage.engines.failure import measure_failure, refine_failure
 from copilot.triage.failed_attempt import (
     FailedAttempt,
@@ -58,7 +58,7 @@ class FailedRunDetector(Detector):
             subject = "None of these jobs" if context.failures_elsewhere else "No run"
             return self.passed(context.job_names, f"{subject} is failing.")
         newest = context.failures[0]
-        failed = await _find_furthest_upstream(context.failures, context.tool_client)
+        failed = await find_first_failure(context.failures, context.inventory, context.tool_client)
         explain = partial(
             explain_failure,
             failed,
@@ -67,19 +67,6 @@ class FailedRunDetector(Detector):
             is_upstream=failed is not newest,
         )
         return self.problem(failed.job, f"{failed.id} failed.", explain)
-
-
-async def _find_furthest_upstream(failures: Sequence[Run], tool_client: ToolClient) -> Run:
-    """Return the newest failure, unless it follows from another one."""
-    newest = failures[0]
-    if len(failures) == 1:
-        return newest
-    lineage = await fetch_lineage(tool_client, upstream_of=newest.inputs)
-    for table in lineage.sort_in_build_order(lineage.traverse(newest.inputs, "upstream")):
-        for run in failures:
-            if table in run.outputs:
-                return run
-    return newest
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,14 +7,15 @@ from dataclasses import replace
 from copilot.evidence.run_history import is_ad_hoc
 from copilot.triage.scope.name_index import NameIndex
 from copilot.triage.scope.name_matching import get_run_names, score_table
+from copilot.triage.scope.named_tools import list_runs_of_failing_tool
 from copilot.triage.scope.subject import QuestionSubject, are_bare_logs
 from tools.names import slugify
 from tools.question_names import (
     find_possible_names,
     is_identifier,
     is_kind_noun,
+    is_ordinary_phrase,
     is_used_as_name,
-    looks_like_adjective,
 )
 from tools.question_patterns import NUMBERED_NAME, find_terms
 from tools.records import Run
@@ -197,7 +198,7 @@ class _NameSelection:
             return self._report(subject, missing=unknown_names if subject.is_guess else identifiers)
         if subject:
             return self._report(subject, missing=unknown_names)
-        if all(is_kind_noun(name) or looks_like_adjective(name) for name in unknown_names):
+        if all(is_ordinary_phrase(name, self._scope.prose) for name in unknown_names):
             return self._report(QuestionSubject(self._runs, is_guess=True), missing=unknown_names)
         return QuestionSubject.from_unknown_names(unknown_names)
 
@@ -216,6 +217,9 @@ class _NameSelection:
         subject = self._select_by_terms(self._list_terms() - find_terms(" ".join(missing)))
         if subject:
             return self._report(subject, missing=[])
+        runs_of_tool = list_runs_of_failing_tool(self._scope.prose, self._runs)
+        if runs_of_tool:
+            return self._report(QuestionSubject(runs_of_tool), missing)
         has_words = bool(self._scope.terms or self._scope.references.links)
         has_choice = not are_bare_logs(self._runs) or self._has_several_jobs()
         return self._report(QuestionSubject(self._runs, is_guess=has_words and has_choice), missing)

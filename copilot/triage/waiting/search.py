@@ -11,6 +11,7 @@ from copilot.evidence.scheduling import SchedulerState
 from copilot.triage.detectors.failed_run import explain_failure
 from copilot.triage.finding import Finding
 from copilot.triage.scope.inventory import Inventory
+from copilot.triage.scope.name_matching import count_matching_terms
 from copilot.triage.scope.pipelines import asks_why_not_running, is_named
 from copilot.triage.scope.situation import build_situation
 from copilot.triage.waiting.wait import Wait, WaitScope
@@ -36,6 +37,9 @@ def build_wait_scope(
     """Return where to look for a wait."""
     scope = inventory.scope
     named = [pipeline for pipeline in pipelines if is_named(pipeline, scope)]
+    if not named:
+        # "Will ads run tonight?" singles out `ads_ingest`, though other DAGs use its tables.
+        named = [pipeline for pipeline in pipelines if count_matching_terms(scope.terms, pipeline)]
     is_alone = len(pipelines) == 1 and all(run.pipeline for run in runs)
     complains_of_time = any(complaint in _COMPLAINTS_ABOUT_TIME for complaint in scope.complaints)
     return WaitScope(

@@ -34,6 +34,9 @@ def parse_link(item: dict[str, Any], where: str) -> Iterator[LineageLink]:
 
 def infer_links(run: Run) -> Iterator[LineageLink]:
     """Yield a link from each of the run's inputs to each of its outputs."""
+    if run.spec.get("dbt_use") and len(run.outputs) > 1:
+        # Each of the task's models reads only some of its inputs, and dbt's manifest says which.
+        return
     for source, target in product(run.inputs, run.outputs):
         if source != target:
             yield LineageLink(where=run.where, source=source, target=target)

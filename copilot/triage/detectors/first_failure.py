@@ -1,0 +1,69 @@
+"""Chooses, among several failed runs, the one that the newest follows from."""
+
+import asyncio
+from collections.abc import Sequence
+
+from copilot.evidence.client import ToolClient
+from copilot.evidence.lineage import fetch_lineage
+from copilot.evidence.run_identity import get_start_time
+from copilot.triage.failed_attempt import analyze_run_errors, list_logs_of
+from copilot.triage.logs.ranking import find_best_match
+from copilot.triage.scope.inventory import Inventory, analyze_log
+from copilot.triage.scope.named_tools import runs_tool
+from copilot.triage.wording.specifics import Specifics
+from tools.actions.base import MISSING_INPUT_CAUSES
+from tools.names import ends_with_name
+from tools.records import Run
+
+
+async def find_first_failure(
+    failures: Sequence[Run], inventory: Inventory, tool_client: ToolClient
+) -> Run:
+    """Return the newest failure, unless it lacks an input that another failed job builds."""
+    newest = failures[0]
+    if len(failures) == 1:
+        return newest
+    lineage = await fetch_lineage(tool_client, upstream_of=newest.inputs)
+    for table in lineage.sort_in_build_order(lineage.traverse(newest.inputs, "upstream")):
+        for run in failures:
+            if table in run.outputs:
+                return run
+    others = [run for run in failures if run.job != newest.job]
+    absent_table = await _find_absent_table(newest, inventory, tool_client) if others else None
+    builder = _find_builder(absent_table, newest, others, inventory) if absent_table else None
+    if builder is None:
+        return newest
+    rest = [run for run in others if run is not builder]
+    return await find_first_failure([builder, *rest], inventory, tool_client)
+
+
+async def _find_absent_table(run: Run, inventory: Inventory, tool_client: ToolClient) -> str | None:
+    """Return the table that the run's error says it could not find."""
+    records = [run, *inventory.history.list_same_attempt_runs(run)]
+    logs = list_logs_of(records, inventory)
+    analyses = await asyncio.gather(*(analyze_log(tool_client, log) for log in logs))
+    match = find_best_match([*analyses, *analyze_run_errors(records, tool_client)])
+    if match is None or match.signature.cause not in MISSING_INPUT_CAUSES:
+        return None
+    table = Specifics(match.line.line, known={}).find("table")
+    return table.replace(":", ".").lower() if table else None
+
+
+def _find_builder(
+    table: str, reader: Run, failures: Sequence[Run], inventory: Inventory
+) -> Run | None:
+    """Return the failed run that should have built the table before the reader started."""
+
+    def writes_table(run: Run) -> bool:
+        return any(ends_with_name(output, table) for output in run.outputs)
+
+    writers = list(filter(writes_table, failures))
+    if writers or any(map(writes_table, inventory.history.runs)):
+        return next(iter(writers), None)
+    earlier = [run for run in failures if get_start_time(run) <= get_start_time(reader)]
+    unknown = [run for run in earlier if not run.outputs]
+    short_name = table.rpartition(".")[2]
+    namesakes = [run for run in unknown if f"_{run.job}".endswith(f"_{short_name}")]
+    # dbt names no models if it fails before it has read its project.
+    dbt_commands = [run for run in unknown if runs_tool(run, "dbt")]
+    return next(iter(namesakes or dbt_commands), None)
