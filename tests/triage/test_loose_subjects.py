@@ -44,6 +44,8 @@ def test_a_doubt_about_a_job_with_no_tables_searches_the_other_jobs_tables(libra
     report = library.run("diagnose", "the leaflets look bananas")
     assert report["cause"] == "value_shift"
     assert "whether print_leaflet uses this data is not known" in report["summary"]
+    assert report["job"] == "load_loans"
+    assert library.run("resume", report["incident"])["status"] == "diagnosed"
 
 
 def test_anything_off_asks_for_a_comparison(library):

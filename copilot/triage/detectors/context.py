@@ -171,6 +171,8 @@ class HealthContext:
         faulty.update(self.lineage.traverse([diagnosis.origin.asset], "downstream"))
         writers = [run for run in self.runs if faulty.intersection(run.outputs)]
         possible_writers = [run for run in self.runs if not run.outputs]
+        if self.are_tables_guessed:
+            possible_writers = []
         origin_writers = self.inventory.history.list_writers(diagnosis.origin.asset)
         return next(iter(writers or possible_writers or origin_writers), None)
 
