@@ -327,6 +327,8 @@ class RunHistory:
             return f"Airflow has not given up on {task.id}, and may run it again by itself."
         if retries:
             return f"{run.job} has been tried again since, as {retries[0].id}."
+        if run.id in self.fixed_ids:
+            return f"This failure of {run.job} has been fixed since."
         return None
 
     def list_open_failures(self, runs: Iterable[Run]) -> list[Run]:

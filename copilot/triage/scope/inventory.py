@@ -13,6 +13,7 @@ from copilot.evidence.scheduling import SchedulerState
 from copilot.triage.logs.analysis import LogAnalysis, analyze_lines
 from copilot.triage.scope import log_reading, log_runs
 from copilot.triage.scope.hidden_failures import drop_hidden_commands, expose_hidden_failures
+from copilot.triage.scope.log_dbt import match_dbt_output
 from copilot.triage.scope.log_jobs import is_own_log_of_job
 from copilot.triage.scope.log_runs import AnalyzedLog
 from copilot.triage.scope.log_tables import add_logged_outputs
@@ -103,8 +104,9 @@ async def build_inventory(scope: Scope, tool_client: ToolClient) -> Inventory:
     runs = await expose_hidden_failures(runs, judged.logs_by_run, partial(analyze_log, tool_client))
     inferred_runs = drop_hidden_commands(judged.inferred_runs, runs)
     fixed_runs = _list_fixed_runs(inferred_runs, tool_client)
+    fixed_ids = judged.rebuilt_run_ids | {run.id for run in fixed_runs}
     return Inventory(
-        history=RunHistory([*runs, *inferred_runs], frozenset(run.id for run in fixed_runs)),
+        history=RunHistory([*runs, *inferred_runs], fixed_ids),
         tables=table_names,
         logs=judged.logs_by_run,
         unowned_logs=[fragment.analysis for fragment in judged.fragments],
@@ -155,6 +157,7 @@ class _JudgedLogs:
     logs_by_run: dict[str, list[Log]]
     inferred_runs: list[Run]
     jobless_run_ids: frozenset[str]
+    rebuilt_run_ids: frozenset[str]
     fragments: list[AnalyzedLog]
     gaps: list[Gap]
 
@@ -192,10 +195,14 @@ async def _judge_logs(
     inferred += log_runs.infer_runs_from_endings(ended_logs)
     analyses_by_log = {log.id: analysis for log, analysis in own_logs}
     inferred_runs = add_logged_outputs(inferred, analyses_by_log, tables)
+    matched = match_dbt_output(inferred_runs, own_logs, logs=logs, recorded_runs=runs)
+    inferred_runs = matched.runs
+    logs_by_run |= {run.id: own for run, own in inferred if run.id not in matched.linked_ids}
     return _JudgedLogs(
-        logs_by_run=logs_by_run | {run.id: run_logs for run, run_logs in inferred},
+        logs_by_run=logs_by_run,
         inferred_runs=inferred_runs,
         jobless_run_ids=_find_jobless_failures(inferred_runs, own_logs),
+        rebuilt_run_ids=frozenset(matched.fixed_ids),
         fragments=fragments,
         gaps=[
             *describe_loose_logs(
