@@ -1,7 +1,9 @@
 """Jobs that cron starts, and that are known only from their logs."""
 
 import hashlib
+import json
 import os
+import uuid
 from datetime import UTC, datetime, time, timedelta
 
 import pytest
@@ -135,3 +137,64 @@ def test_speed_is_judged_among_the_logs_of_many_jobs(project, seconds, status):
             took = seconds if (age, job) == (1, "pull_tides") else 20
             project.write(f"logs/{job}/{day(age)}.log", good_run(age, job, took), night(age))
     assert project.ask("diagnose", "was anything slow today")["status"] == status
+
+
+@pytest.mark.parametrize(
+    ("oldest", "hours", "is_healthy"), [(12, 8, False), (12, 1, True), (6, 8, True)]
+)
+def test_a_daily_job_that_has_not_started_is_not_healthy(project, oldest, hours, is_healthy):
+    project.write("logs/pull_tides.log", good_runs(oldest, 2), night(2))
+    with time_machine.travel(night(1) + timedelta(hours=hours)):
+        assert (project.ask("status")["status"] == "healthy") == is_healthy
+        report = project.ask("diagnose", "did pull_tides run?")
+    assert (report["status"] == "healthy") == is_healthy
+
+
+def test_a_log_in_local_time_is_not_late(project):
+    project.write("logs/pull_tides.log", good_runs(12, 2), night(2) + timedelta(hours=8))
+    assert project.ask("status")["status"] == "healthy"
+
+
+DBT_OUTPUT = """\
+04:00:00  Running with dbt=1.9.1
+04:00:01  1 of 1 ERROR creating sql table model main.tides ........ [ERROR in 0.10s]
+04:00:01  Completed with 1 error, 0 partial successes, and 0 warnings:
+04:00:01    Runtime Error in model tides (models/tides.sql)
+  Binder Error: Referenced column "hieght" not found in FROM clause!
+04:00:01  Done. PASS=0 WARN=0 ERROR=1 SKIP=0 TOTAL=1
+"""
+
+
+def write_dbt_results(project, status, at, model="tides"):
+    timing = {"name": "execute", "started_at": at.isoformat(), "completed_at": at.isoformat()}
+    message = 'Binder Error: Referenced column "hieght" not found' if status == "error" else "OK"
+    result = {"unique_id": f"model.coast.{model}", "status": status, "timing": [timing]}
+    metadata = {
+        "dbt_schema_version": "https://schemas.getdbt.com/dbt/run-results/v6.json",
+        "invocation_id": str(uuid.uuid4()),
+        "generated_at": at.isoformat(),
+    }
+    results = {"metadata": metadata, "results": [result | {"message": message}]}
+    project.write("coast/target/run_results.json", json.dumps(results), at)
+
+
+@pytest.fixture
+def dbt_project(project):
+    (project.folder / "sre-copilot.toml").write_text('estate = { logs = "logs", dbt = "coast" }')
+    project.write(f"logs/nightly/{day(1)}.log", DBT_OUTPUT, night(1))
+    write_dbt_results(project, "error", night(1))
+    return project
+
+
+def test_dbts_captured_output_and_its_results_are_one_problem(dbt_project):
+    assert len(dbt_project.ask("status")["problems"]) == 1
+    assert dbt_project.ask("diagnose", "did nightly fail?")["cause"] == "schema_drift"
+
+
+@pytest.mark.parametrize(
+    ("model", "hours", "is_fixed"), [("tides", 3, True), ("winds", 3, False), ("tides", -3, False)]
+)
+def test_a_later_build_of_the_model_closes_captured_output(dbt_project, model, hours, is_fixed):
+    write_dbt_results(dbt_project, "success", night(1) + timedelta(hours=hours), model)
+    assert (dbt_project.ask("status")["status"] == "healthy") == is_fixed
+    assert (dbt_project.ask("diagnose")["status"] == "healthy") == is_fixed

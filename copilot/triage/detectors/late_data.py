@@ -22,6 +22,11 @@ from copilot.triage.failed_attempt import list_logs_of
 from copilot.triage.finding import CheckResult, Finding
 from copilot.triage.origin.context import check_file_arrival
 from copilot.triage.scope.inventory import analyze_log
+from copilot.triage.scope.log_schedule import (
+    MISSED_START_ADVICE,
+    describe_missed_start,
+    find_missed_daily_start,
+)
 from tools.analysis.baseline import measure_elapsed
 from tools.causes import CAUSES
 from tools.names import shorten_table_name
@@ -268,6 +273,13 @@ async def _diagnose_late_source(
     summary = f"The data is late: {shorten_table_name(source.name)} has no rows for {day}"
     if run:
         summary += ", and the jobs downstream succeeded without it"
+    advice = CAUSES["stale_upstream"].advice
+    loader = max(source.writers, key=get_start_time, default=None)
+    if loader and health.now:
+        due = find_missed_daily_start(loader, health.inventory, health.now)
+        if due:
+            summary += f"; {describe_missed_start(loader, due)}"
+            advice = MISSED_START_ADVICE
     return Diagnosis(
         status="diagnosed",
         summary=f"{summary}.",
@@ -278,5 +290,5 @@ async def _diagnose_late_source(
         day=day,
         evidence=[source.cite_missing_day(day), *files.evidence, *effects.evidence],
         impact=effects.impact,
-        advice=[*files.advice, CAUSES["stale_upstream"].advice],
+        advice=[*files.advice, advice],
     )

@@ -10,6 +10,11 @@ from copilot.evidence.run_history import RunHistory, get_start_time
 from copilot.triage.detectors.base import HealthDetector
 from copilot.triage.detectors.context import HealthContext, join_names
 from copilot.triage.finding import CheckResult
+from copilot.triage.scope.log_schedule import (
+    MISSED_START_ADVICE,
+    describe_missed_start,
+    find_missed_daily_start,
+)
 from tools.dates import list_intervals
 from tools.records import Run, format_time
 
@@ -43,7 +48,24 @@ class MissedScheduleDetector(HealthDetector):
         for pipeline, runs in _group_by_pipeline(health.runs).items():
             if _has_stopped(runs, health.inventory.history, now):
                 return self._report(runs, f"{pipeline} has not run", health)
+        for run in health.runs:
+            due = find_missed_daily_start(run, health.inventory, now)
+            if due and not _is_explained(run, health):
+                return self._report_missed_start(run, due, health)
         return self.passed(health.job_names, "No pipeline is known to be overdue.")
+
+    def _report_missed_start(self, run: Run, due: datetime, health: HealthContext) -> CheckResult:
+        diagnosis = Diagnosis(
+            status="inconclusive",
+            summary=health.summarize_problem(f"{describe_missed_start(run, due)}."),
+            run=run.id,
+            job=run.job,
+            day=get_start_time(run).date(),
+            evidence=[cite(run, "The latest run")],
+            advice=[MISSED_START_ADVICE],
+        )
+        detail = f"No run is logged for {due:%Y-%m-%d %H:%M}."
+        return self.problem(run.job, detail, health.build_finding(diagnosis))
 
     def _report(self, runs: list[Run], problem: str, health: HealthContext) -> CheckResult:
         newest = runs[0]
@@ -62,6 +84,13 @@ class MissedScheduleDetector(HealthDetector):
         return self.problem(
             jobs, f"The last run was at {last_time}.", health.build_finding(diagnosis)
         )
+
+
+def _is_explained(run: Run, health: HealthContext) -> bool:
+    """Return whether the run's tables were set aside, because a known problem covers them."""
+    if not health.has_failures or health.named_tables or not run.outputs:
+        return False
+    return set(run.outputs).isdisjoint(health.asked_tables)
 
 
 def _group_by_pipeline(runs: list[Run]) -> dict[str, list[Run]]:

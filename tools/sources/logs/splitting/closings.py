@@ -44,7 +44,7 @@ def learn_closing(head: str, opening: re.Pattern[str]) -> re.Pattern[str] | None
 
 def _build_shape(line: str) -> str:
     """Return a pattern for the words around the line's word of success, up to any number."""
-    phrases = _WORDS.findall(line)
+    phrases: list[str] = _WORDS.findall(line)
     while phrases and not _SUCCESS.search(phrases[0]):
         phrases.pop(0)
     if not phrases:

@@ -1,0 +1,60 @@
+"""Learns a job's daily schedule from its logs, and finds the start that it has missed."""
+
+from datetime import datetime, timedelta
+
+from copilot.evidence.run_identity import get_end_time, get_start_time
+from copilot.triage.scope.inventory import Inventory
+from tools.records import Run, format_time
+
+MISSED_START_ADVICE = "Check what starts the job, such as its crontab entry or the step before it."
+
+_DAY = timedelta(days=1)
+# Only a whole week shows that a job does not rest on some weekdays.
+_MIN_DAYS_RUNNING = 7
+# This allows for a change to or from summer time.
+_MAX_START_JITTER = timedelta(minutes=75)
+_DAILY_GRACE = timedelta(hours=2)
+_MAX_EARLY_START = timedelta(hours=6)
+_MAX_ZONE_OFFSET = timedelta(hours=12, minutes=30)
+
+
+def describe_missed_start(latest: Run, due: datetime) -> str:
+    """Return a clause that says that the job did not run, and how that is known."""
+    return (
+        f"{latest.job} did not run: it starts at about {due:%H:%M} every day, "
+        f"and has logged nothing since {format_time(get_end_time(latest))}"
+    )
+
+
+def find_missed_daily_start(latest: Run, inventory: Inventory, now: datetime) -> datetime | None:
+    """Return the start that a job has missed, if its logs show one at the same time every day."""
+    if not latest.traits.is_inferred or latest.pipeline or latest.state != "succeeded":
+        return None
+    history = inventory.history
+    runs = [latest, *history.list_same_job_runs(latest)]
+    starts = [run.started for run in runs if run.started]
+    last_slot = max((start for start in starts if _ends_daily_streak(start, starts)), default=None)
+    if last_slot is None:
+        return None
+    due = last_slot + _DAY
+    # A job that was renamed lives on in the runs that write its tables.
+    for table in latest.outputs:
+        runs += history.list_writers(table)
+    if max(map(get_start_time, runs)) > due - _MAX_EARLY_START:
+        return None
+    return due if now - due > _DAILY_GRACE + _measure_clock_lag(latest, inventory) else None
+
+
+def _ends_daily_streak(last: datetime, starts: list[datetime]) -> bool:
+    return all(
+        any(abs(last - age * _DAY - start) <= _MAX_START_JITTER for start in starts)
+        for age in range(1, _MIN_DAYS_RUNNING)
+    )
+
+
+def _measure_clock_lag(run: Run, inventory: Inventory) -> timedelta:
+    """Return how far a log's local times are behind UTC, going by when its file was written."""
+    lags = [log.ended - get_end_time(run) for log in inventory.logs.get(run.id, []) if log.ended]
+    return max(
+        (lag for lag in lags if timedelta(0) < lag <= _MAX_ZONE_OFFSET), default=timedelta(0)
+    )
