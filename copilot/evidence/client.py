@@ -33,6 +33,7 @@ from tools.records import (
     Run,
     distinct_gaps,
 )
+from tools.records.measures import AcceptedChange
 from tools.scope import Scope
 
 if TYPE_CHECKING:
@@ -100,6 +101,8 @@ class ToolClient:
         """Facts from earlier in the incident. They can be cited, and are not fetched again."""
         self.list_runs_fixed_by_script: Callable[[Sequence[Run]], list[Run]] = lambda _: []
         """Returns those failed runs that the ledger knows to be fixed. Logs may not show that."""
+        self.list_accepted_changes: Callable[[], list[AcceptedChange]] = list
+        """Returns the changes in the data that an operator has said are intended or real."""
         self.timed_out = False
         self.may_read: Callable[[str], bool] = lambda _: True
         """Called before each tool call, with each name under which settings can restrict it."""

@@ -126,4 +126,7 @@ async def _revert_blamed_commit(diagnosis: Diagnosis, tool_client: ToolClient) -
     reason = f"This undoes the change to {hunk.path} in commit {commit.headline}."
     if len(commit.files) > 1:
         reason += " The commit's other files are left as they are."
+    if diagnosis.kind == "data" and not diagnosis.failed_runs and not diagnosis.error:
+        # No run has failed, so only the author knows whether the new figures are the right ones.
+        reason += " The commit may be deliberate: ask its author before you apply this."
     return await draft_revert(hunk, reason, tool_client)

@@ -15,6 +15,7 @@ from copilot.service.corrections import find_last_rejected, parse_fix_arguments
 from copilot.service.refusals import describe_hidden_refusal
 from copilot.service.rerun_requests import NO_REQUEST, RerunRequest, parse_rerun_request
 from copilot.triage.asked_checks import list_asked_detectors
+from copilot.workspace.accepted_changes import is_accepted
 from policies.patterns import compile_lazily
 from tools.actions.registry import Fix
 from tools.complaints import remove_complaints
@@ -230,6 +231,8 @@ def _describe_origin(report: Report) -> str:
 
 
 def _describe_fix(report: Report, refusals: Sequence[str]) -> str:
+    if is_accepted(report):
+        return "The change was accepted as intended, so nothing is left to do."
     proposal = report.current_proposal
     if proposal is None:
         return _explain_missing_fix(report, refusals)

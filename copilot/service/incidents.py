@@ -18,7 +18,7 @@ from copilot.knowledge import notes, rules
 from copilot.ledger.checkpoints import PendingRun
 from copilot.ledger.damage import DamagedRecordError
 from copilot.peers import questions
-from copilot.service import corrections, follow_ups, handover
+from copilot.service import acceptance, corrections, follow_ups, handover
 from copilot.service.archive import IncidentArchive
 from copilot.service.callers import RemoteCallers
 from copilot.service.inputs import prepare_question
@@ -114,6 +114,12 @@ class IncidentService(IncidentArchive):
         workspace = self.open_workspace(incident)
         investigation = self._start_investigation(workspace, self.model, screenshot)
         investigation.timeout = timeout
+        if acceptance.says_intended(question):
+            statement = prepare_question(question.strip())
+            answer = acceptance.accept_change(
+                report, statement, self.ledger, is_live=workspace.is_live
+            )
+            return investigation.record_answer(self.read_report(incident), answer)
         if not workspace.is_live or not follow_ups.asks_to_check_data_again(report, question):
             return await investigation.follow_up(report, question)
         if self.model:
@@ -142,6 +148,8 @@ class IncidentService(IncidentArchive):
             return False
         if is_about_another_run(question, evidence.run, evidence.history.runs):
             return False
+        if acceptance.says_intended(question):
+            return True
         if self.model or follow_ups.can_answer(question) or follow_ups.asks_for_checks(question):
             return True
         return not is_diagnosis_request(question, evidence.run, evidence.history.runs)

@@ -23,8 +23,10 @@ from copilot.patching.staleness import is_blame_changed, is_patch_stale
 from copilot.peers.merge import collect_peer_update
 from copilot.remediation.proposer import Proposer
 from copilot.service import follow_ups
+from copilot.service.acceptance import list_acceptance_advice
 from copilot.service.fix_choice import FixChooser
 from copilot.service.rerun_requests import RerunRequest
+from copilot.workspace.accepted_changes import is_accepted
 
 
 @dataclass(kw_only=True)
@@ -71,10 +73,14 @@ class ResultRecorder:
                 proposal = offered
 
         await self._withdraw_stale_patch(self.continued or report, diagnosis, tool_client)
-        if result.patch is None and report.patch is None:
+        is_closed = is_accepted(report)
+        if result.patch is None and report.patch is None and not is_closed:
             patch = await write_patch_for_cause(diagnosis, proposer.finding, tool_client)
             result = replace(result, patch=patch)
         advice = list(dict.fromkeys(proposer.list_advice(diagnosis, offered)))
+        if proposer.connection.workspace.is_live and not (is_closed or report.caller):
+            hints = list_acceptance_advice(diagnosis, report.incident)
+            advice = list(dict.fromkeys([*advice, *hints]))
         calls = sorted(tool_client.calls, key=lambda call: call.number)
         contribution = Contribution(
             finding=self._update_finding(report, diagnosis, advice=advice, tool_client=tool_client),

@@ -7,7 +7,7 @@ from copilot.domain.report import Diagnosis
 from copilot.domain.summary import add_clause
 from copilot.evidence.run_history import list_latest_runs
 from copilot.triage.data.proof import summarize_sound_contents
-from copilot.triage.data.request import find_fresh_changes
+from copilot.triage.data.request import find_fresh_changes, load_contents
 from copilot.triage.detectors.asked_day import AskedDayDetector
 from copilot.triage.detectors.base import DetectedProblem, UnprovenCheck, find_root_problem
 from copilot.triage.detectors.context import DetectionContext, HealthContext, join_names
@@ -128,7 +128,10 @@ async def _judge_health(context: DetectionContext, results: Sequence[CheckResult
     commit = await _describe_unmeasured_commit(health, results)
     text = summary.text
     advice = summary.advice
-    if not contents:
+    compared = await load_contents(context)
+    if compared and compared.announced:
+        text = add_clause(text, compared.announced[0])
+    elif not contents:
         text = add_clause(text, commit or _describe_values(results))
     if commit:
         advice = [f'A recent {commit}. To compare, ask: "do the figures look right?"', *advice]

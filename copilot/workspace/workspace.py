@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Self
 
@@ -26,6 +26,7 @@ from copilot.evidence.client import ToolClient
 from copilot.evidence.shared_results import SharedResults
 from copilot.knowledge.notes import TeamNotes, load_notes
 from copilot.ledger.store import Ledger
+from copilot.workspace.accepted_changes import list_accepted_changes
 from copilot.workspace.progress import build_progress_reporter
 from copilot.workspace.trust import CheckedSettings, load_checked_settings
 from tools.actions.dbt import DbtProject, RerunModels
@@ -33,6 +34,7 @@ from tools.actions.registry import ActionRegistry
 from tools.actions.script import ScriptAction
 from tools.actions.ticket.file_ticket import FileTicket
 from tools.records import Gap, Run
+from tools.records.measures import AcceptedChange
 from tools.scope import Scope
 from tools.sources import named
 from tools.sources.airflow.address import is_composer
@@ -62,6 +64,7 @@ class Workspace:
     dead_runs: frozenset[str] = frozenset()
     list_runs_fixed_by_script: Callable[[Sequence[Run]], list[Run]] | None = None
     """Asks the ledger about some failed runs. Exported files have none."""
+    list_accepted_changes: Callable[[], list[AcceptedChange]] = list
     has_model_filters: bool = False
     """Whether the settings name a model filter, even if they are not trusted."""
     read_round: ReadRound | None = None
@@ -92,8 +95,9 @@ class Workspace:
         # Untrusted settings could name a stranger's project, which would then receive the evidence.
         if settings.google.projects and (environment_ref.projects or checked.is_trusted):
             own_project = settings.google.projects[0]
+        name = _choose_name(settings, environment_ref)
         return cls(
-            name=_choose_name(settings, environment_ref),
+            name=name,
             settings=settings,
             environment_ref=environment_ref,
             state_folder=ledger.folder,
@@ -102,6 +106,7 @@ class Workspace:
             list_runs_fixed_by_script=partial(
                 ledger.list_runs_fixed_by_script, environment_ref=environment_ref
             ),
+            list_accepted_changes=partial(list_accepted_changes, ledger, name, environment_ref),
             has_model_filters=checked.has_model_filters,
             boundary=checked.boundary,
             skipped_paths=checked.skipped_paths,
@@ -265,6 +270,7 @@ class Workspace:
         tool_client = ToolClient(emit, deadline, self._list_signature_files())
         if self.list_runs_fixed_by_script:
             tool_client.list_runs_fixed_by_script = self.list_runs_fixed_by_script
+        tool_client.list_accepted_changes = cache(self.list_accepted_changes)
         if self.read_round:
             tool_client.shared_results = SharedResults(self.read_round.tool_results)
         servers = build_servers(sources, allow_rows=self.settings.allow_rows)

@@ -228,6 +228,22 @@ class SqlEdit(Record):
     is_recent: bool = Field(description="An older edit only shows what the SQL used to be.")
 
 
+class AcceptedChange(Record):
+    """A change in the data that is intended or real, and so is no fault."""
+
+    tables: tuple[str, ...] = Field(description="Where it began, and then what it affects.")
+    measure: Literal["rows", "values", "nulls", "duplicates"]
+    column: str | None = None
+    segment: str | None = None
+    since: date | None = Field(default=None, description="Null if every day has the change.")
+    day: date | None = Field(default=None, description="The day on which it was measured.")
+    commit: str | None = Field(default=None, description="The start of its commit's id.")
+
+    def is_from(self, commit_id: str) -> bool:
+        """Return whether this commit made the change."""
+        return self.commit is not None and commit_id.startswith(self.commit)
+
+
 class ContentsRequest(Record):
     """Which tables to check, and what the question says about them."""
 
@@ -243,6 +259,7 @@ class ContentsRequest(Record):
     inflated_table: str | None = Field(
         default=None, description="A table whose totals a join had raised. It may not be rebuilt."
     )
+    accepted: tuple[AcceptedChange, ...] = Field(default=(), description="These are not reported.")
     edits: tuple[SqlEdit, ...] = Field(default=(), description="Newest first.")
 
 

@@ -7,6 +7,7 @@ from statistics import median, quantiles
 from copilot.domain.report import Diagnosis, Evidence, Origin
 from copilot.evidence.citations import cite, cite_part
 from copilot.triage.data.commits import SqlChange, find_guilty_change, find_loader_change
+from copilot.triage.data.intent import is_announced, may_be_deliberate
 from copilot.triage.data.repeated_loads import describe_reload, describe_repeated_loads
 from copilot.triage.data.task_order import list_possible_inputs
 from copilot.triage.detectors.context import HealthContext, join_names
@@ -228,8 +229,17 @@ class DataFault:
         days = _describe_days(self.since, self.first.day)
         if self.first.last_filled:
             days = ", with the earlier days that the updates change"
+        if change and is_announced(change.commit, self.first):
+            commit_id = shorten_commit_id(change.commit.id)
+            yield (
+                f"The message of commit {commit_id} announces this change, so it is probably "
+                f"deliberate. Ask its author before you change {change.hunk.path}."
+            )
+            return
         if change:
             commit_id = shorten_commit_id(change.commit.id)
+            if may_be_deliberate(change.commit):
+                yield f"Commit {commit_id} may be deliberate. Ask its author if this effect is."
             yield f"Correct {change.hunk.path}, or revert commit {commit_id}."
         elif origin.mechanism == "join" and origin.input:
             lookup = shorten_table_name(origin.input)

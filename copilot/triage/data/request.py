@@ -2,28 +2,35 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 
 from copilot.evidence.client import ToolClient
 from copilot.evidence.lineage import is_table
 from copilot.evidence.table_history import TableState
 from copilot.evidence.volume_baseline import MIN_USUAL_ROWS
-from copilot.triage.data.commits import SqlChange, list_fresh_changes, list_sql_edits
+from copilot.triage.data.commits import (
+    SqlChange,
+    find_guilty_change,
+    list_fresh_changes,
+    list_sql_edits,
+)
 from copilot.triage.data.due_days import find_due_day
+from copilot.triage.data.intent import is_announced
 from copilot.triage.data.past_days import find_lost_day
 from copilot.triage.detectors.complaint import list_suspect_tables
 from copilot.triage.detectors.context import DetectionContext, HealthContext
 from copilot.triage.scope.subject import QuestionSubject
 from tools.complaints import find_complaints
-from tools.names import ends_with_name
+from tools.names import ends_with_name, shorten_commit_id
 from tools.question_patterns import OPEN_PERIOD, find_terms
 from tools.records import ContentsCheck, FaultOrigin, MeasureShift
-from tools.records.measures import ContentsRequest
+from tools.records.measures import AcceptedChange, ContentsRequest
 from tools.table_claims import KnownNames, find_unchecked_claim, has_unfamiliar_remark
 
 TOOL = "check_contents"
 _MAX_DAYS = 7
+_MAX_ANNOUNCED_CHANGES = 3
 _MIN_ROWS_TO_DOUBLE = 3
 _DOUBLED_OVER_RANGE = 1.5
 _YESTERDAY = re.compile(r"\byesterday", re.IGNORECASE)
@@ -49,6 +56,8 @@ class Contents:
     checks: dict[str, ContentsCheck]
     error: str
     """Why no table could be checked, if none could."""
+    announced: tuple[str, ...] = ()
+    """A clause for each commit that has moved the figures as its message said that it would."""
 
 
 async def load_contents(context: DetectionContext) -> Contents | None:
@@ -92,7 +101,51 @@ async def fetch_contents(health: HealthContext) -> Contents:
         tables = [*health.inventory.tables, *(state.name for state in health.table_states)]
         edits = await list_sql_edits(tables, health.tool_client)
         request = request.model_copy(update={"edits": edits})
-    return await request_contents(request, health.tool_client)
+    contents = await request_contents(request, health.tool_client)
+    if health.inventory.scope.is_about_contents:
+        # Whoever complains of the figures needs the cause, even if it was meant.
+        return contents
+    return await _pass_announced_changes(contents, request, health)
+
+
+async def _pass_announced_changes(
+    contents: Contents, request: ContentsRequest, health: HealthContext
+) -> Contents:
+    """Return what is found beyond the changes that their commits' messages announce."""
+    clauses = []
+    for _ in range(_MAX_ANNOUNCED_CHANGES):
+        change = await _find_announced_change(contents, health)
+        if change is None:
+            break
+        clauses.append(
+            f"{contents.path[-1].finding}, as the message of commit {change.commit} announces"
+        )
+        request = request.model_copy(update={"accepted": (*request.accepted, change)})
+        contents = await request_contents(request, health.tool_client)
+    return replace(contents, announced=tuple(clauses))
+
+
+async def _find_announced_change(
+    contents: Contents, health: HealthContext
+) -> AcceptedChange | None:
+    origin = contents.origin
+    if origin is None or origin.mechanism != "transform":
+        return None
+    shift = contents.path[-1]
+    jobs = [run.job for run in health.inventory.history.list_writers(origin.table)]
+    since = shift.since or shift.day or datetime.now(UTC).date()
+    change = await find_guilty_change(origin, jobs, since, health.tool_client)
+    if change is None or not is_announced(change.commit, shift):
+        return None
+    return AcceptedChange(
+        tables=tuple(
+            dict.fromkeys([origin.table, *await health.list_impacted_tables(origin.table)])
+        ),
+        measure="rows",
+        since=shift.since or contents.path[0].since,
+        day=shift.day,
+        commit=shorten_commit_id(change.commit.id),
+    )
 
 
 async def request_contents(request: ContentsRequest, tool_client: ToolClient) -> Contents:
@@ -100,6 +153,10 @@ async def request_contents(request: ContentsRequest, tool_client: ToolClient) ->
     if not request.tables or not tool_client.has_tool(TOOL):
         error = "it could not be queried" if request.tables else "no table is known"
         return Contents(path=[], origin=None, checks={}, error=error)
+    accepted = tool_client.list_accepted_changes()
+    # A refused call is recorded with its arguments, and these name a table's values.
+    if accepted and all(map(tool_client.may_read, ("tables", "queries"))):
+        request = request.model_copy(update={"accepted": (*request.accepted, *accepted)})
     arguments = request.model_dump(mode="json", exclude_defaults=True)
     result = await tool_client.call(TOOL, {"request": arguments})
     return Contents(

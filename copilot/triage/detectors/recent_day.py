@@ -5,6 +5,7 @@ from functools import partial
 
 from copilot.domain.report import Diagnosis, Origin
 from copilot.evidence.table_history import TableState
+from copilot.triage.data.accepted_volumes import is_accepted_volume
 from copilot.triage.data.past_days import DAYS_BEFORE_LATEST, find_lost_day
 from copilot.triage.detectors.base import HealthDetector
 from copilot.triage.detectors.context import DetectionContext, HealthContext, join_names
@@ -29,7 +30,7 @@ class RecentDayDetector(HealthDetector):
             return self.skipped(health.table_names, "No table has enough history to compare with.")
         for position, state in enumerate(health.table_states):
             day = find_lost_day(state)
-            if day:
+            if day and not is_accepted_volume(state, day, health.tool_client):
                 detail = f"It has {state.rows_by_day.get(day, 0):,} rows for {day}."
                 explain = partial(_explain_lost_day, health, state, day)
                 return self.problem(state.name, detail, explain, build_position=position)

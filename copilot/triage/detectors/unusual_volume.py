@@ -7,6 +7,7 @@ from functools import partial
 from copilot.domain.report import Diagnosis, Origin
 from copilot.evidence.citations import cite
 from copilot.evidence.table_history import Volume
+from copilot.triage.data.accepted_volumes import is_accepted_volume
 from copilot.triage.data.filling import list_filling_tables
 from copilot.triage.data.repeated_loads import describe_repeated_loads
 from copilot.triage.detectors.base import HealthDetector
@@ -88,6 +89,8 @@ def find_volume_changes(health: HealthContext) -> Iterator[VolumeChange]:
         if volume is None or volume.change is None:
             continue
         if changed_tables.intersection(health.lineage.list_parents(state.name)):
+            continue
+        if is_accepted_volume(state, volume.partition.day, health.tool_client):
             continue
         loads = []
         if volume.change == "volume_spike":

@@ -3,7 +3,7 @@
 A table that is rebuilt whole agrees with its own past, however wrong it is.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
@@ -16,7 +16,7 @@ from tools.analysis.contents.tables import CheckedTable
 from tools.analysis.writes import ParsedScript, parse_definition
 from tools.names import shorten_commit_id, shorten_table_name, slugify
 from tools.records import FaultOrigin, MeasureShift
-from tools.records.measures import ContentsFact, SqlEdit
+from tools.records.measures import ContentsFact, ContentsRequest, SqlEdit
 from tools.sources.base import SourceError
 
 _MAX_VERSIONS = 5
@@ -34,9 +34,10 @@ class _Version:
 class RewriteFinder:
     """Compares a table with what its earlier SQL gives from the same inputs."""
 
-    def __init__(self, queries: BudgetedQueries, edits: Sequence[SqlEdit], today: date) -> None:
+    def __init__(self, queries: BudgetedQueries, request: ContentsRequest, today: date) -> None:
         self._queries = queries
-        self._edits = edits
+        self._edits = request.edits
+        self._accepted = request.accepted
         self._today = today
         self.doubts: list[str] = []
         """The recent commits whose effect could not be measured."""
@@ -45,7 +46,7 @@ class RewriteFinder:
         """Return the shift and its origin, if a recent commit has changed the table's figures."""
         name = slugify(table.name.rpartition(".")[2])
         edits = [edit for edit in self._edits if edit.name == name]
-        if not edits or not edits[0].is_recent:
+        if not any(edit.is_recent and not self._is_accepted(edit) for edit in edits):
             return []
         if table.profile is None:
             # A seed or a lookup has no days to compare, and may have changed every day of others.
@@ -57,6 +58,9 @@ class RewriteFinder:
         except SourceError:
             self._add_doubt(table, edits[0])
             return []
+
+    def _is_accepted(self, edit: SqlEdit) -> bool:
+        return any(change.is_from(edit.commit) for change in self._accepted)
 
     def _add_doubt(self, table: CheckedTable, edit: SqlEdit) -> None:
         self.doubts.append(
@@ -74,6 +78,11 @@ class RewriteFinder:
         for version in versions:
             query = version.script.writes[0].query
             figures = measure_figures(profile, days, query, self._queries)
+            edit = version.replaced_by
+            if is_reproduced and not fault and edit and self._is_accepted(edit):
+                # An older commit is judged by what the table would hold without this one.
+                stored = figures
+                continue
             shift = find_difference(profile, stored, figures, least_change=_LEAST_CHANGE)
             if shift is None and fault:
                 # The commit put back what an older one had changed.

@@ -7,6 +7,7 @@ from math import log
 from anyio import to_thread
 
 from tools.analysis.byte_budget import ByteBudget
+from tools.analysis.contents.accepted import is_on_days_of, is_part_of
 from tools.analysis.contents.baseline import WEEK
 from tools.analysis.contents.columns import is_time
 from tools.analysis.contents.copied_days import find_copied_day
@@ -59,7 +60,7 @@ class _ContentsTrace:
         self._loader = TableLoader(sources, queries, request, today)
         self._walk = UpstreamWalk(self._loader, asks_for_duplicates=request.asks_for_duplicates)
         self._origins = OriginFinder(self._loader, queries)
-        self._rewrites = RewriteFinder(queries, request.edits, today)
+        self._rewrites = RewriteFinder(queries, request, today)
         self._inflations = InflationFinder(self._loader, queries, today)
         self._readers: dict[str, list[CheckedTable]] = {}
         """For a table that was not asked about, the tables through which it was reached."""
@@ -98,6 +99,9 @@ class _ContentsTrace:
             shifts = await to_thread.run_sync(self._list_near_shifts, table, abandon_on_cancel=True)
             for shift in shifts:
                 step = Step(table, shift, shift.column)
+                changes = [one for one in self._request.accepted if table.name in one.tables]
+                if any(is_on_days_of(change, shift) for change in changes):
+                    continue
                 if self._matters(table, shift) and not self._is_unfinished_day(step):
                     record = await to_thread.run_sync(_build_record, step, 1)
                     self._doubts[table.name] = record.finding
@@ -188,7 +192,14 @@ class _ContentsTrace:
 
     async def _find_inflation(self) -> list[ContentsFact]:
         """Return the records of a join that has raised a table's totals on every day."""
+        accepted = [
+            change.tables[0]
+            for change in self._request.accepted
+            if change.measure == "duplicates" and change.since is None
+        ]
         for table in list(reversed(self._loader.tables.values())):
+            if table.name in accepted:
+                continue
             was_inflated = table.name == self._request.inflated_table
             records = await self._inflations.find(table, was_inflated=was_inflated)
             if records:
@@ -252,7 +263,7 @@ class _ContentsTrace:
         for shift in shifts[:_MAX_FOLLOWED_SHIFTS]:
             column = followed if shift.is_about_rows else shift.column
             path = await self._walk.follow(Step(table, shift, column))
-            if path is None:
+            if path is None or self._is_accepted(path[-1]):
                 continue
             if not self._is_unfinished_day(path[-1]):
                 return path
@@ -262,7 +273,14 @@ class _ContentsTrace:
         hidden = await self._origins.find_lasting_fan_out(table)
         if hidden is None and day < self._today:
             hidden = await self._walk.find_broken_ratio(table, day)
-        return await self._walk.follow(Step(table, hidden, hidden.column)) if hidden else None
+        if hidden is None:
+            return None
+        path = await self._walk.follow(Step(table, hidden, hidden.column))
+        return None if path is None or self._is_accepted(path[-1]) else path
+
+    def _is_accepted(self, step: Step) -> bool:
+        changes = self._request.accepted
+        return any(is_part_of(change, step.table.name, step.shift) for change in changes)
 
     def _rank(self, table: CheckedTable, shift: Shift) -> tuple[bool, bool]:
         """Return a sort key that puts first what the question is about."""

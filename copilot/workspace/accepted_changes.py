@@ -1,0 +1,68 @@
+"""Reads from the ledger the changes in the data that an operator has said are intended or real."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+from copilot.config.environment import EnvironmentRef
+from copilot.domain.report import Diagnosis, Report
+from copilot.ledger.damage import DamagedRecordError
+from copilot.ledger.store import Ledger
+from tools.records.measures import AcceptedChange
+
+ACCEPTED_EVENT = "accepted"
+# By this age, the table's own history has made the new level its usual one.
+_MAX_AGE = timedelta(weeks=7)
+_INCIDENTS_SEARCHED = 300
+_KINDS = ("volume_drop", "volume_spike", "value_change", "code_change")
+_CITED_COMMIT = re.compile(r"git:([0-9a-f]+)")
+
+
+def read_data_change(diagnosis: Diagnosis) -> AcceptedChange | None:
+    """Return the change in the data that a diagnosis reports, or None if it is of another kind."""
+    origin = diagnosis.origin
+    if origin is None or origin.asset is None or origin.change not in _KINDS:
+        return None
+    if diagnosis.kind not in ("data", None) or diagnosis.failed_runs or diagnosis.error:
+        return None
+    commits = (_CITED_COMMIT.fullmatch(evidence.where) for evidence in diagnosis.evidence)
+    commit = next(filter(None, commits), None) if origin.change == "code_change" else None
+    is_on_every_day = commit is not None or diagnosis.cause == "duplicate_keys"
+    return AcceptedChange(
+        tables=tuple(dict.fromkeys([origin.asset, *diagnosis.impact])),
+        measure=_choose_measure(diagnosis),
+        column=origin.column,
+        segment=origin.segment,
+        since=diagnosis.since or (None if is_on_every_day else diagnosis.day),
+        day=diagnosis.day,
+        commit=commit[1] if commit else None,
+    )
+
+
+def _choose_measure(diagnosis: Diagnosis) -> Literal["rows", "values", "nulls", "duplicates"]:
+    if diagnosis.cause == "duplicate_keys":
+        return "duplicates"
+    if diagnosis.cause == "null_spike":
+        return "nulls"
+    return "values" if diagnosis.origin and diagnosis.origin.change == "value_change" else "rows"
+
+
+def is_accepted(report: Report) -> bool:
+    """Return whether an operator here, and not only a hand-over file, has accepted the change."""
+    return any(entry.event == ACCEPTED_EVENT and not entry.is_claimed for entry in report.audit)
+
+
+def list_accepted_changes(
+    ledger: Ledger, environment_name: str, environment_ref: EnvironmentRef
+) -> list[AcceptedChange]:
+    """Return the changes that were lately accepted in this environment."""
+    changes = []
+    since = datetime.now(UTC) - _MAX_AGE
+    for found in ledger.list_findings(environment_name, since, _INCIDENTS_SEARCHED):
+        change = read_data_change(found)
+        with suppress(DamagedRecordError):
+            is_here = change and ledger.read_environment_ref(found.incident) == environment_ref
+            if change and is_here and is_accepted(ledger.read_report(found.incident)):
+                changes.append(change)
+    return changes

@@ -1,0 +1,88 @@
+"""A change in the data that is announced, or that the operator accepts, is no fault."""
+
+import duckdb
+import pytest
+
+from copilot.service.acceptance import says_intended
+from tests.support.repositories import commit
+from tests.triage.test_rewritten_history import PAID, build_pipeline
+from tests.triage.test_wrong_data import ask, build_sales
+
+COMPLAINT = "the numbers in main.{} look off"
+
+
+@pytest.fixture
+def run(cli, tmp_path):
+    def run_here(*arguments):
+        cli("trust", cwd=tmp_path)
+        return cli(*arguments, "--json", cwd=tmp_path).json
+
+    return run_here
+
+
+def drop_cities(folder, message, cities="'york'"):
+    build_pipeline(folder)
+    sql = PAID.replace("> 0", f"> 0 and city not in ({cities})")
+    commit(folder, {"sql/paid.sql": sql}, message)
+    with duckdb.connect(folder / "lake.duckdb") as lake:
+        lake.execute(sql)
+
+
+@pytest.mark.parametrize(
+    ("message", "cities", "status"),
+    [
+        ("Stop counting York", "'york'", "healthy"),
+        ("Stop counting York", "'york', 'bath'", "diagnosed"),
+        ("Leave out York; totals will drop 5%", "'york'", "diagnosed"),
+        ("Include York", "'york'", "diagnosed"),
+    ],
+)
+async def test_an_announced_effect_is_only_mentioned(tmp_path, message, cities, status):
+    drop_cities(tmp_path, message, cities)
+    diagnosis, _ = await ask(tmp_path, "is main.paid ok?")
+    assert diagnosis.status == status, diagnosis.summary
+    assert "commit" in diagnosis.summary
+
+
+def test_an_accepted_commit_loses_its_patch_and_is_not_reported_again(tmp_path, run):
+    drop_cities(tmp_path, "Tidy paid")
+    report = run("diagnose", COMPLAINT.format("paid"))
+    assert "may be deliberate" in report["patch"]["reason"]
+    closed = run("ask", report["incident"], "that commit is intentional")
+    assert (closed["patch"], closed["recovery"]["state"]) == (None, "recovered")
+    later = run("ask", report["incident"], "what should I do?")
+    assert (later["patch"], later["recovery"]["state"]) == (None, "recovered")
+    assert "accepted" in later["answers"][-1]["text"]
+    assert run("diagnose", COMPLAINT.format("paid"))["status"] == "healthy"
+
+
+@pytest.mark.parametrize(
+    "change", [{"fare": "IF(is_bad, fare * 2, fare)"}, {"where": "NOT (is_bad AND n >= 80)"}]
+)
+def test_an_accepted_change_at_the_source_hides_no_other(tmp_path, run, change):
+    build_sales(tmp_path, **change)
+    report = run("diagnose", COMPLAINT.format("takings"))
+    assert run("status")["status"] == "diagnosed"
+    run("ask", report["incident"], "it's real, we changed the tariff")
+    assert run("status")["status"] == "healthy"
+    again = run("diagnose", COMPLAINT.format("takings"))
+    assert again["status"] == "healthy", again["summary"]
+    with duckdb.connect(tmp_path / "lake.duckdb") as lake:
+        lake.execute("INSERT INTO trips SELECT * FROM trips WHERE trip_id < 50")
+    assert run("diagnose", COMPLAINT.format("takings"))["cause"] == "duplicate_keys"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "is that intentional",
+        "that was not intended",
+        "it isn't deliberate",
+        "maybe it is real",
+        "the problem is real",
+        "the load is expected at noon",
+        "it is real money",
+    ],
+)
+def test_a_question_or_a_denial_accepts_nothing(text):
+    assert not says_intended(text)
