@@ -88,7 +88,7 @@ class ResultRecorder:
             additions=self._list_additions(result, tool_client),
             calls=[call.model_dump(mode="json") for call in calls],
             fix=(proposal, situation) if proposal else None,
-            recovery=proposer.plan_recovery(diagnosis, proposal),
+            recovery=None if is_closed else proposer.plan_recovery(diagnosis, proposal),
             checkpoint=self.checkpoint,
             is_repeat=self.continued is not None,
         )

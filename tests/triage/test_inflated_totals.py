@@ -50,3 +50,13 @@ async def test_the_table_stays_wrong_until_it_is_rebuilt(tmp_path):
     request = ContentsRequest(tables=(table,), inflated_table=table)
     origin = (await request_contents(request, tool_client)).origin
     assert (origin.mechanism, origin.input) == ("join", None)
+
+
+async def test_nulls_from_a_lookup_are_not_called_usual(tmp_path):
+    build(tmp_path, repeated="")
+    with duckdb.connect(tmp_path / "lake.duckdb") as lake:
+        lake.execute("UPDATE cities SET area = NULL WHERE city = 'york'")
+        lake.execute((tmp_path / "sql/paid.sql").read_text())
+    diagnosis, _ = await ask(tmp_path, "are there nulls in main.paid?")
+    assert diagnosis.status == "inconclusive"
+    assert "area is null in 25.0% of its newest rows" in str(diagnosis.checked)

@@ -46,13 +46,14 @@ async def test_a_table_is_traced_through_its_committed_sql(tmp_path):
         ({2: PAID.replace("> 0", "> 600"), 1: PAID.replace("> 0", "> 600 and true")}, "diagnosed"),
         ({1: PAID.replace("city,", "city, coupon,")}, "healthy"),
         ({12: IN_PENCE, 1: PAID}, "healthy"),
+        ({2: PAID.replace("city,", "town,"), 1: PAID}, "healthy"),
         ({1: PAID.replace("> 0", "> {{ 0 }}")}, "inconclusive"),
     ],
 )
 async def test_only_a_commit_that_changes_the_figures_is_blamed(tmp_path, versions, status):
     build_pipeline(tmp_path)
     for days_ago, sql in versions.items():
-        deploy(tmp_path, sql, days_ago, builds="{{" not in sql)
+        deploy(tmp_path, sql, days_ago, builds="{{" not in sql and "town" not in sql)
     diagnosis, _ = await ask(tmp_path, "the numbers in main.paid look off")
     assert diagnosis.status == status, diagnosis.summary
 

@@ -36,8 +36,8 @@ class InflationFinder:
         self._loader = loader
         self._queries = queries
         self._today = today
-        self.doubts: list[str] = []
-        """The joins that multiply rows, or may do, and are not proven to be a fault."""
+        self.doubts: dict[str, str] = {}
+        """For each table, a join that may multiply rows, and is not proven to be a fault."""
 
     async def find(self, table: CheckedTable, *, was_inflated: bool) -> list[ContentsFact]:
         """Return the shift and its origin, if a join has inflated the table's totals.
@@ -77,12 +77,12 @@ class InflationFinder:
                 return None
             shift = self._measure_inflation(table, lookup)
         except SourceError:
-            self.doubts.append(f"whether its join on {key} of {name} adds rows was not measured")
+            self.doubts[table.name] = f"the join on {key} of {name} could not be measured"
             return None
         if shift is None:
             return None
         if not is_own_key:
-            self.doubts.append(f"{key} repeats in {name}, so a join counts some rows twice")
+            self.doubts[table.name] = f"{key} repeats in {name}, so a join counts some rows twice"
             return None
         origin = FaultOrigin(where=shift.where, table=shift.table, mechanism="join")
         return shift, origin.with_mechanism("join", lookup.table, key) if share else origin

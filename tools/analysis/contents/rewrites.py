@@ -39,8 +39,8 @@ class RewriteFinder:
         self._edits = request.edits
         self._accepted = request.accepted
         self._today = today
-        self.doubts: list[str] = []
-        """The recent commits whose effect could not be measured."""
+        self.doubts: dict[str, str] = {}
+        """For each table, a recent commit whose effect could not be measured."""
 
     def find(self, table: CheckedTable) -> list[ContentsFact]:
         """Return the shift and its origin, if a recent commit has changed the table's figures."""
@@ -63,7 +63,7 @@ class RewriteFinder:
         return any(change.is_from(edit.commit) for change in self._accepted)
 
     def _add_doubt(self, table: CheckedTable, edit: SqlEdit) -> None:
-        self.doubts.append(
+        self.doubts[table.name] = (
             f"commit {shorten_commit_id(edit.commit)} changed the code of "
             f"{shorten_table_name(table.name)}, and its effect could not be measured"
         )
@@ -75,15 +75,26 @@ class RewriteFinder:
         stored = measure_figures(profile, days, None, self._queries)
         is_reproduced = False
         fault: list[ContentsFact] = []
+        failure: SourceError | None = None
         for version in versions:
             query = version.script.writes[0].query
-            figures = measure_figures(profile, days, query, self._queries)
+            try:
+                figures = measure_figures(profile, days, query, self._queries)
+            except SourceError as error:
+                if failure or not is_reproduced:
+                    raise
+                # A version that does not run may be a mistake that the next commit put right.
+                failure = error
+                continue
             edit = version.replaced_by
             if is_reproduced and not fault and edit and self._is_accepted(edit):
                 # An older commit is judged by what the table would hold without this one.
                 stored = figures
                 continue
             shift = find_difference(profile, stored, figures, least_change=_LEAST_CHANGE)
+            if shift and failure and not fault:
+                raise failure
+            failure = None
             if shift is None and fault:
                 # The commit put back what an older one had changed.
                 return []
@@ -93,6 +104,8 @@ class RewriteFinder:
                 if not version.replaced_by.is_recent:
                     return []
                 fault = [shift, _build_origin(shift, version.replaced_by)]
+        if failure and not fault:
+            raise failure
         if not is_reproduced:
             raise SourceError("No version of the SQL gives what the table holds.")
         return fault

@@ -15,6 +15,7 @@ from tools.analysis.contents.days import find_end_of_events
 from tools.analysis.contents.explain import ShiftExplainer
 from tools.analysis.contents.inflated_totals import InflationFinder
 from tools.analysis.contents.keys import UNDATED
+from tools.analysis.contents.lookup_nulls import describe_lookup_nulls
 from tools.analysis.contents.metrics import DUPLICATES, NULLS, ROWS
 from tools.analysis.contents.origin import OriginFinder
 from tools.analysis.contents.queries import BudgetedQueries
@@ -67,6 +68,7 @@ class _ContentsTrace:
         self._filled_until: dict[str, datetime | None] = {}
         """For a table that is short of rows today, the time at which its source's events end."""
         self._doubts: dict[str, str] = {}
+        self._lookup_nulls: dict[str, str] = {}
 
     async def find_fault(self) -> list[ContentsFact]:
         """Return the records of the first fault. The days that were asked about come first."""
@@ -79,7 +81,16 @@ class _ContentsTrace:
             fault = await self._find_shift_proven_later(max(self._request.days))
         if not fault:
             await self._note_near_shift()
+        if not fault and self._request.asks_for_nulls and not self._request.is_day_exact:
+            await self._note_lookup_nulls()
         return fault
+
+    async def _note_lookup_nulls(self) -> None:
+        for name in self._request.tables[:MAX_TABLES]:
+            table = await self._loader.load(name)
+            doubt = await describe_lookup_nulls(table, self._loader)
+            if doubt:
+                self._lookup_nulls[table.name] = doubt
 
     async def _find_shift_proven_later(self, asked_day: date) -> list[ContentsFact]:
         """Return the records of a shift that had begun by a day, and that the next days prove."""
@@ -365,6 +376,17 @@ class _ContentsTrace:
         for table in self._loader.tables.values():
             yield self._build_check(table)
 
+    def _list_doubts_upstream(self, table: CheckedTable) -> list[str]:
+        """Return the unmeasured commits and joins that can have reached the table."""
+        names = [table.name]
+        # The list grows while it is read.
+        for name in names:
+            loaded = self._loader.tables.get(name)
+            if loaded:
+                names += [parent for parent in loaded.parent_names if parent not in names]
+        doubts = [*self._rewrites.doubts.items(), *self._inflations.doubts.items()]
+        return [doubt for name, doubt in doubts if name in names]
+
     def _build_check(self, table: CheckedTable) -> ContentsCheck:
         profile = table.profile
         measures: list[Measure] = []
@@ -379,7 +401,9 @@ class _ContentsTrace:
         if table.keys and table.keys.counts:
             measures.append("duplicates")
         if table.name in self._request.tables:
-            limits += [*self._rewrites.doubts, *self._inflations.doubts]
+            limits += self._list_doubts_upstream(table)
+        if table.name in self._lookup_nulls:
+            limits.append(self._lookup_nulls[table.name])
         doubt = table.keys.find_doubtful_key() if table.keys else None
         return ContentsCheck(
             where=self._where,
