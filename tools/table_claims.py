@@ -109,6 +109,9 @@ _PAST_DAY = compile_lazily(
 _SAMENESS = compile_lazily(r"\b(?:same as|identical|unchanged|flat(?:lined?)?|copy of)\b", re.I)
 # The run's outcome says whether what its log shows did any harm.
 _SEEN_IN_LOGS = compile_lazily(r"\bin (?:\S+ ){0,3}logs?\b", re.IGNORECASE)
+_CONJUNCTION = compile_lazily(r" (?:and|or|yet|though|although) ", re.IGNORECASE)
+# A chart that "looks broken" shows something wrong, and its job may well have succeeded.
+_ABOUT_APPEARANCE = compile_lazily(r"\blooks? (?:broken|down)\b|\w(?<!\ball) right$", re.I)
 # Each of these words is harmless alone.
 _NOT_WELL = compile_lazily(
     r"(?:\bnot|n't) (?:\w+ ){0,2}(?:ok|okay|fine|good|right|normal|usual|expected|trust)\b", re.I
@@ -172,8 +175,12 @@ def find_open_remark(question: str, names: KnownNames) -> str | None:
     A good run cannot answer such a clause, whether it speaks of a job, a table or neither.
     """
     reader = _ClauseReader(names)
-    for clause in split_clauses(question):
-        if find_complaints(clause) or _SEEN_IN_LOGS.search(clause):
+    clauses = [clause for clause in split_clauses(question) if not _SEEN_IN_LOGS.search(clause)]
+    # A complaint speaks only for its own half of "nothing failed and the charts look nuts".
+    for clause in (half for whole in clauses for half in _CONJUNCTION.split(whole)):
+        if _ABOUT_APPEARANCE.search(clause) and not reader.is_about_job(clause):
+            return clause.strip()
+        if find_complaints(clause):
             continue
         if reader.has_unknown_words(clause) or _NOT_WELL.search(clause):
             return clause.strip()

@@ -29,6 +29,9 @@ def add_task(library, dag, name, minute, error=None):
         ("did the leaflets go out?", "healthy"),
         ("marketing says the leaflets look bananas", "inconclusive"),
         ("the leaflet job produced gibberish", "inconclusive"),
+        ("nothing failed and the leaflets look bananas", "inconclusive"),
+        ("leaflets look bananas https://bi.example.org/d/7", "inconclusive"),
+        ("the leaflets look broken", "inconclusive"),
         ("the leaflets are not right", "inconclusive"),
     ],
 )

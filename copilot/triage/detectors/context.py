@@ -251,7 +251,7 @@ class DetectionContext:
         """What the question says beyond "is it ok?", "did it run?" and the known complaints."""
         scope = self.inventory.scope
         references = scope.references
-        if scope.run or references.dag or references.runs or references.links:
+        if scope.run or references.dag or references.runs:
             # An alert has many words of its own, and they are about its run.
             return None
         runs = self.inventory.history.runs
