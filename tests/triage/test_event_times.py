@@ -47,6 +47,7 @@ def build(tmp_path, cli):
 def test_a_table_is_counted_by_its_event_time(build, rows, cause):
     status = build({1: rows}, "t + INTERVAL 1 HOUR AS _loaded_at, t AS scanned_at")("status")
     assert [problem["cause"] for problem in status["problems"]] == ([cause] if cause else [])
+    assert ("fetch succeeded with no rows" in str(status["problems"])) == (rows == 0)
 
 
 def test_times_that_disagree_are_a_gap_until_one_is_named(build, tmp_path, cli):

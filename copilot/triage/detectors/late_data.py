@@ -271,9 +271,16 @@ async def _diagnose_late_source(
     files = await check_file_arrival(source, day, health.tool_client)
     run = effects.run_without_data
     summary = f"The data is late: {shorten_table_name(source.name)} has no rows for {day}"
-    if run:
-        summary += ", and the jobs downstream succeeded without it"
+    evidence = [source.cite_missing_day(day), *files.evidence, *effects.evidence]
     advice = CAUSES["stale_upstream"].advice
+    loads = [load for load in source.writers if load.partition == day and load.state == "succeeded"]
+    empty_results = await _cite_empty_results(health, loads[:1])
+    if empty_results:
+        summary += f", as {loads[0].job} succeeded with no rows"
+        evidence += empty_results
+        advice = f"Check whether the input of {loads[0].job} was empty, then load {day} again."
+    elif run:
+        summary += ", and the jobs downstream succeeded without it"
     loader = max(source.writers, key=get_start_time, default=None)
     if loader and health.now:
         due = find_missed_daily_start(loader, health.inventory, health.now)
@@ -288,7 +295,7 @@ async def _diagnose_late_source(
         run=run.id if run else None,
         job=run.job if run else None,
         day=day,
-        evidence=[source.cite_missing_day(day), *files.evidence, *effects.evidence],
+        evidence=evidence,
         impact=effects.impact,
         advice=[*files.advice, advice],
     )
