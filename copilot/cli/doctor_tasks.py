@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from copilot.evidence.run_history import list_latest_runs
 from copilot.workspace.workspace import Workspace
-from tools.names import slugify
 from tools.records import Run
 from tools.servers.limits import MAX_ITEMS
 from tools.sources.diagnostics import DoctorResult
@@ -18,16 +17,15 @@ def check_task_tables(workspace: Workspace) -> Iterator[DoctorResult]:
     estate = workspace.settings.estate
     if not estate.airflow or not (estate.warehouse or workspace.settings.google.projects):
         return
-    declared = {"/".join(map(slugify, name.split("/"))) for name in estate.task_tables}
     runs = asyncio.run(_list_runs(workspace))
     with_tables = {(run.pipeline, run.job) for run in runs if run.outputs}
     names = [
         f"{task.pipeline}/{task.job}"
         for task in list_latest_runs(runs)
-        if task.traits.is_orchestrator and not task.is_sensor and task.job not in declared
+        if task.traits.is_orchestrator and not task.is_sensor and not task.writes_no_table
         if (task.pipeline, task.job) not in with_tables
     ]
-    unknown = sorted(set(names) - declared)
+    unknown = sorted(set(names))
     if not unknown:
         return
     listed = ", ".join(unknown[:_MAX_NAMED_TASKS])

@@ -9,12 +9,12 @@ from copilot.evidence.lineage import fetch_lineage
 from copilot.evidence.run_data import find_run_data
 from copilot.evidence.run_history import RunHistory, get_end_time, get_start_time
 from copilot.evidence.run_identity import have_same_parent
-from copilot.remediation.planned_jobs import collect_aliases, writes_nothing
+from copilot.remediation.planned_jobs import writes_nothing
 from copilot.triage.data.request import Contents, request_contents
 from copilot.triage.data.task_order import list_later_tasks
 from copilot.workspace.workspace import WorkspaceConnection
 from tools.actions.plan import VerificationCheck
-from tools.names import shorten_table_name, slugify
+from tools.names import shorten_table_name
 from tools.records import Run
 from tools.records.measures import ContentsRequest
 
@@ -78,12 +78,7 @@ class LaterTaskChecker:
     async def _writes_no_table(self, task: Run) -> bool:
         # A listed run does not have its operator.
         described = await self.connection.tool_client.fetch(Run, "describe_run", run=task.id)
-        task = described[0] if described else task
-        aliases = collect_aliases([task])
-        for name, tables in self.connection.workspace.settings.estate.task_tables.items():
-            if not tables and "/".join(map(slugify, name.split("/"))) in aliases:
-                return True
-        return writes_nothing(task)
+        return writes_nothing(described[0] if described else task)
 
     async def _list_exposed_tables(self, task: Run) -> list[str]:
         """Return the task's tables, except those that are known to be built from sound ones."""

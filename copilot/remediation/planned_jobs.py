@@ -26,11 +26,12 @@ class PlannedJob:
     aliases: frozenset[str] = frozenset()
     """The names, as slugs, by which settings can refer to the job."""
     targets: list[WriteTarget] = field(default_factory=list)
+    inputs: Sequence[str] = ()
     has_retries: bool = False
     never_wrote: bool = False
     """The job never started, or failed in a way that leaves no rows."""
     writes_nothing: bool = False
-    """The job is a sensor or a placeholder, runs dbt's tests, or creates or deletes a cluster."""
+    """The job is of a kind that writes no table, or the settings say that it writes none."""
     may_write_more: bool = False
     """`targets` may be only some of the job's tables."""
     is_unknown_task: bool = False
@@ -108,11 +109,12 @@ async def _plan_job(planner: WritePlanner, plan: Plan, run: Run) -> PlannedJob:
     return PlannedJob(
         name=_get_job_name(run),
         engine_runs=[*writers, *started_runs],
-        aliases=collect_aliases(equivalent_runs),
+        aliases=_collect_aliases(equivalent_runs),
         targets=await tables_written.plan_targets(planner),
+        inputs=(linked_task or main_run).inputs,
         has_retries=any(equivalent.retries > 0 for equivalent in equivalent_runs),
         never_wrote=not tables_written.finished and all(map(planner.has_left_no_rows, writers)),
-        writes_nothing=writes_nothing(run),
+        writes_nothing=writes_nothing(run) or planner.history.find_listed(run).writes_no_table,
         may_write_more=has_partial_task or (has_only_logged_tables and not plan.writes),
     )
 
@@ -235,7 +237,7 @@ def _get_job_name(run: Run) -> str:
     return run.job
 
 
-def collect_aliases(runs: Sequence[Run]) -> frozenset[str]:
+def _collect_aliases(runs: Sequence[Run]) -> frozenset[str]:
     """Return each run's name as `job` and as `pipeline/job`, without a mapped task's index."""
     aliases = set()
     for run in runs:
@@ -247,7 +249,9 @@ def collect_aliases(runs: Sequence[Run]) -> frozenset[str]:
 
 
 def writes_nothing(run: Run) -> bool:
-    """Return whether the task is of a kind that writes no table."""
+    """Return whether the task is of a kind that writes no table, or is declared to write none."""
+    if run.writes_no_table:
+        return True
     if run.traits.is_orchestrator and manages_cluster(run):
         return True
     is_placeholder = run.spec.get("operator") in _PLACEHOLDER_OPERATORS

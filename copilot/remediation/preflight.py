@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 
 from anyio import to_thread
 
 from copilot.domain.report import Proposal
+from copilot.evidence.table_history import TableState
 from copilot.remediation.held_tasks import describe_held_tasks
 from copilot.remediation.permissions import with_principal
 from copilot.remediation.planned_jobs import PlannedJob, list_certain_writes, list_planned_jobs
@@ -27,6 +29,7 @@ from tools.names import shorten_table_name
 from tools.records import Run
 
 _MAX_WARNINGS_IN_REFUSAL = 3
+_DAYS_CHECKED_FOR_UNDATED_RUN = 3
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ async def run_preflight(
         await refuse_clock_dependent_sql(jobs, planner)
     input_warnings = []
     if action.reruns_job:
-        input_warnings = await _check_inputs(planner)
+        input_warnings = await _check_inputs(jobs, planner)
 
     # Unknown safety comes last, because an operator can accept it, but none of the refusals above.
     safety_warnings = _describe_unknown_safety(rule, jobs, reruns)
@@ -172,20 +175,33 @@ def _refuse_missing_tables(jobs: Sequence[PlannedJob], planner: WritePlanner) ->
                 )
 
 
-async def _check_inputs(planner: WritePlanner) -> list[str]:
-    """Raise `PreconditionError` if an input holds duplicates, and return any warnings.
+async def _check_inputs(jobs: Sequence[PlannedJob], planner: WritePlanner) -> list[str]:
+    """Raise `PreconditionError` if an input of any job holds duplicates, and return any warnings.
 
-    Triage has checked the inputs only if the run failed.
+    Triage has checked only the inputs of a failed run that names its day.
     """
     run = planner.situation.run
-    inputs = await asyncio.gather(*map(planner.read_table, run.inputs))
-    result = await check_inputs_for_duplicates(run, inputs, planner.tool_client)
-    if result.refusal:
-        raise PreconditionError(result.refusal)
+    rewritten = {target.write.table for job in jobs for target in job.targets}
+    other_inputs = [table for job in jobs for table in job.inputs if table not in rewritten]
+    tables = dict.fromkeys([*run.inputs, *other_inputs])
+    inputs = await asyncio.gather(*map(planner.read_table, tables))
+    for state in inputs:
+        for day in _list_days_read(run, state):
+            reader = run.model_copy(update={"inputs": (state.name,), "partition": day})
+            result = await check_inputs_for_duplicates(reader, [state], planner.tool_client)
+            if result.refusal:
+                raise PreconditionError(result.refusal)
     if not inputs or any(state.partitions for state in inputs):
         return []
     names = ", ".join(shorten_table_name(state.name) for state in inputs)
     return [f"No daily row counts are known for {names}, so duplicates were not checked there."]
+
+
+def _list_days_read(run: Run, state: TableState) -> list[date]:
+    """Return the days of an input to check. A run that names no day may read all of them."""
+    if run.partition:
+        return [run.partition]
+    return sorted(state.rows_by_day, reverse=True)[:_DAYS_CHECKED_FOR_UNDATED_RUN]
 
 
 def _describe_unknown_safety(

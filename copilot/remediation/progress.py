@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from copilot.domain.report import Recovery
 from copilot.evidence.client import ToolClient
@@ -18,11 +19,21 @@ from copilot.triage.scope.inventory import fetch_run_history
 from copilot.workspace.workspace import WorkspaceConnection
 from tools.actions.airflow.task_action import fetch_dag_run
 from tools.actions.base import EvidenceUnavailableError
-from tools.actions.plan import Situation, VerificationCheck
+from tools.actions.plan import PlannedWrite, Situation, VerificationCheck
 from tools.names import shorten_table_name
 from tools.records import Run
 
 _MAX_TABLES = 60
+
+
+class _TableChecks(NamedTuple):
+    """The tables that an incident affects, and how they stand now."""
+
+    affected: list[str]
+    written: list[str]
+    """The tables that the incident's fixes wrote."""
+    checks_by_table: dict[str, VerificationCheck]
+    """A check of each table that has rows to count."""
 
 
 async def assess_recovery(
@@ -38,21 +49,10 @@ async def assess_recovery(
     tool_client = connection.tool_client
     history = await fetch_run_history(situation, tool_client)
     planner = WritePlanner(situation, history, tool_client)
-    written = await _list_written_tables(steps, planner)
-    # A script's settings may be all that says what the failed job writes.
-    outputs = situation.run.outputs or written
-    lineage = await fetch_lineage(tool_client, downstream_of=outputs)
-    impacted = lineage.list_impacted_tables(outputs)
-    affected = list(dict.fromkeys([*impact, *impacted, *written]))
-    tables = affected[:_MAX_TABLES]
-    fixed_at = _find_fix_time(steps[0], history) if steps else get_end_time(situation.run)
-    dag_check, *table_checks = await asyncio.gather(
-        _check_dag_run(situation, history, tool_client),
-        *(_check_table(table, planner, fixed_at, is_written=table in written) for table in tables),
+    dag_check, (affected, written, checks_by_table) = await asyncio.gather(
+        _check_dag_run(situation, history, tool_client), _check_tables(planner, steps, impact)
     )
-    checks_by_table = {
-        table: check for table, check in zip(tables, table_checks, strict=True) if check
-    }
+    needs_no_table = not affected and situation.run.writes_no_table
 
     checks = []
     run_check = dag_check or _find_missing_success(situation.run, steps, history)
@@ -65,7 +65,7 @@ async def assess_recovery(
 
     to_do = [
         *_list_dag_work(dag_check),
-        *_list_table_work(tables, checks_by_table),
+        *([] if needs_no_table else _list_table_work(affected[:_MAX_TABLES], checks_by_table)),
         *_list_work_left_by_steps(steps),
     ]
     is_recovered = all(check.passed for check in checks)
@@ -85,6 +85,39 @@ async def assess_recovery(
         return recovery
     rebuilding = await describe_rebuilding_run(situation, stale, history, tool_client)
     return _wait_for_rebuild(recovery, rebuilding, stale, steps) if rebuilding else recovery
+
+
+async def list_stale_writes(
+    steps: Sequence[ProposalRecord], impact: Sequence[str], tool_client: ToolClient
+) -> list[PlannedWrite]:
+    """Return the partitions downstream that lack the data that one run's fixes have written."""
+    situation = steps[0].situation
+    planner = WritePlanner(situation, await fetch_run_history(situation, tool_client), tool_client)
+    _, written, checks_by_table = await _check_tables(planner, steps, impact)
+    stale = [table for table, check in checks_by_table.items() if check.passed is False]
+    if set(stale).intersection(written):
+        # A rebuild would start from a table that is still wrong.
+        return []
+    return await asyncio.gather(*map(planner.plan_write, stale))
+
+
+async def _check_tables(
+    planner: WritePlanner, steps: Sequence[ProposalRecord], impact: Sequence[str]
+) -> _TableChecks:
+    """Check the run's tables, and those that are built from them."""
+    run = planner.situation.run
+    written = await _list_written_tables(steps, planner)
+    # A script's settings, or the task's retry, may be all that says what the failed job writes.
+    outputs = run.outputs or written or planner.history.find_listed(run).outputs
+    lineage = await fetch_lineage(planner.tool_client, downstream_of=outputs)
+    affected = list(dict.fromkeys([*impact, *lineage.list_impacted_tables(outputs), *written]))
+    tables = affected[:_MAX_TABLES]
+    fixed_at = _find_fix_time(steps[0], planner.history) if steps else get_end_time(run)
+    checks = await asyncio.gather(
+        *(_check_table(table, planner, fixed_at, is_written=table in written) for table in tables)
+    )
+    checks_by_table = {table: check for table, check in zip(tables, checks, strict=True) if check}
+    return _TableChecks(affected, written, checks_by_table)
 
 
 def _wait_for_rebuild(

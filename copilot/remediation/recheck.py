@@ -5,6 +5,7 @@ The proposal is worked out again from the beginning, and must match the one that
 
 import asyncio
 from collections.abc import Sequence
+from typing import get_args
 
 from copilot.domain.errors import RefusedError
 from copilot.domain.report import Proposal
@@ -20,7 +21,7 @@ from copilot.triage.scope.inventory import build_inventory, fetch_run_history
 from copilot.workspace.workspace import WorkspaceConnection
 from tools.actions.airflow.task_action import fetch_dag_run
 from tools.actions.base import EvidenceUnavailableError
-from tools.actions.plan import PlannedWrite, Situation
+from tools.actions.plan import PlannedWrite, Risk, Situation
 from tools.actions.registry import Fix
 from tools.names import shorten_table_name
 from tools.records import DeniedRequest, Run, gap_texts
@@ -151,8 +152,9 @@ def _find_data_change(
     """Describe the first table whose rows differ from those that the review showed."""
     reviewed_writes = {write.table: write for write in approved.planned_writes}
     rewritten = {(write.table, write.partition) for write in earlier_writes}
+    created = _list_tables_created_by_plan(approved, current)
     for write in current.planned_writes:
-        if (write.table, write.partition) in rewritten:
+        if (write.table, write.partition) in rewritten or write.table in created:
             continue
         name = shorten_table_name(write.table)
         reviewed = reviewed_writes.get(write.table)
@@ -164,11 +166,28 @@ def _find_data_change(
     return None
 
 
+def _list_tables_created_by_plan(approved: Proposal, current: Proposal) -> set[str]:
+    """Return the tables that the review could not count, and that are now safe to write again.
+
+    An earlier stage of the same plan may have created them, or shown that the job writes them.
+    """
+    if approved.stage <= 1:
+        return set()
+    counted = {write.table for write in approved.planned_writes if write.rows is not None}
+    safe_reruns = [rerun for rerun in current.reruns if rerun.safety != "unknown"]
+    return {write.table for rerun in safe_reruns for write in rerun.writes} - counted
+
+
 def _is_same_command(approved: Proposal, current: Proposal) -> bool:
     # The ledger is a file that can be edited, so its content must still match the approved digest.
     if approved.compute_digest() != approved.digest:
         return False
-    if approved.risk != current.risk or approved.seconds != current.seconds:
+    # The risk falls when more is known about the job, as after an earlier run of the same plan.
+    risks = get_args(Risk)
+    if (
+        risks.index(current.risk) > risks.index(approved.risk)
+        or approved.seconds != current.seconds
+    ):
         return False
     is_local_script = approved.script and not approved.calls_service
     if is_local_script and approved.writes != current.writes:

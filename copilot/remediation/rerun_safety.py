@@ -14,6 +14,7 @@ from tools.records import Run
 from tools.sources.parsers.statements import takes_day_from_clock
 
 _REPEATABLE_MODES = frozenset({"replace", "merge"})
+_WEAKEST_REASON_FIRST = ("declared", "retries", "never_wrote", "replaces", "empty")
 
 
 class UnsafeRerunError(PreconditionError):
@@ -72,7 +73,8 @@ class RerunSafetyRule:
             return "unknown"
         if job.may_write_more:
             return self._judge_without_tables(job)
-        return verdicts[0]
+        # The review gives one reason for all of the tables, so it must hold for the riskiest.
+        return min(verdicts, key=_WEAKEST_REASON_FIRST.index)
 
     def _judge_target(self, job: PlannedJob, target: WriteTarget) -> RerunSafety:
         write = target.write

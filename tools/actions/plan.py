@@ -37,7 +37,7 @@ _SAFETY_TEXTS: dict[RerunSafety, str] = {
     "empty": "Safe: it has no rows to duplicate.",
     "replaces": "Safe: it replaces or merges its rows.",
     "never_wrote": "Safe: it has written nothing yet.",
-    "writes_nothing": "Safe: it writes nothing.",
+    "writes_nothing": "Safe: it can duplicate no rows.",
     "retries": "Safe: its owner lets Airflow retry it.",
     "declared": "Safe: settings declare it repeatable.",
     "unknown": "It is NOT known to be safe.",
@@ -205,7 +205,7 @@ class PlannedRerun(Record):
     @property
     def description(self) -> str:
         """Return what the job or task writes, and whether that is safe."""
-        writes = "writes no known table"
+        writes = "writes no table" if self.safety == "writes_nothing" else "writes no known table"
         if self.writes:
             writes = "; ".join(write.description for write in self.writes)
         if self.safety is None:

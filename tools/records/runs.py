@@ -191,6 +191,9 @@ class Run(Fact):
     may_write_more: bool = Field(
         default=False, description="It may write other tables than its outputs."
     )
+    writes_no_table: bool = Field(
+        default=False, description="The settings say that this task writes no table."
+    )
     rebuilds_table: bool = Field(
         default=False, description="It replaces its whole table, and not only one day of it."
     )

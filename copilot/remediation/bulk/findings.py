@@ -38,6 +38,10 @@ async def _find_failures(
     history = inventory.history
     standing = list_standing_failures(history.runs, inventory)
     by_id = {run.id: run for run in standing if run.id in run_ids}
+    # Another DAG run's success may have done a task's work, but its own DAG run stays red.
+    for run in filter(None, map(history.find_by_id, run_ids)):
+        if run.traits.is_orchestrator and run.broke and not history.find_no_rerun_reason(run):
+            by_id.setdefault(run.id, run)
     has_job_without_task = len(by_id) < len(run_ids) or any(
         run.traits.is_cloud_job and not history.find_parent_task(run) for run in by_id.values()
     )

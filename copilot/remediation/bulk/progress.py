@@ -92,8 +92,8 @@ class _UntouchedRuns:
         if current and self._inventory.list_unclosed_failures([current]):
             check = VerificationCheck(passed=False, text=f"{run_id} is still failed")
             to_do = (
-                "To offer one plan for the runs that are still failed, run: "
-                f"sre-copilot propose {self._report.incident} ACTION --all"
+                "Run again what is still failed. To be offered one plan for that, run: "
+                f'sre-copilot ask {self._report.incident} "retry all of them"'
             )
             return Recovery(state="unfinished", checks=(check,), to_do=(to_do,))
         run = self._recorded.find_by_id(run_id) or current

@@ -76,7 +76,7 @@ async def find_affected_tables(
     if tables.is_sensor:
         if not tables.inputs and not _is_followed_by_unknown_task(run, inventory):
             tables.inputs = awaited_tables
-    elif not tables.outputs:
+    elif not tables.outputs and not run.writes_no_table:
         finder = _OutputFinder(inventory, tool_client, awaited_tables)
         tables.outputs = await finder.find_outputs(run, tables, lineage)
         if not tables.inputs:
@@ -110,6 +110,8 @@ def _find_named_tables(run: Run, inventory: Inventory) -> _RunTables:
     A run that died early may name none. Then its job's other runs are used, or else the one
     table that has the job's name.
     """
+    if run.writes_no_table:
+        return _RunTables(list(run.inputs), [], run.partition)
     history = inventory.history
     failed_records = [other for other in history.list_same_attempt_runs(run) if other.broke]
     own_records = [other for other in failed_records if other.id != run.parent_run]

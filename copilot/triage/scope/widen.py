@@ -191,6 +191,7 @@ def _find_failed_dbt_node(text: str, task: Run, inventory: Inventory) -> Run | N
         for run in inventory.history.runs
         if run.traits.runs_models
         and run.broke
+        and run.host_run in (None, task.native_id)
         and get_start_time(task) <= get_end_time(run) <= get_end_time(task)
     ]
     if not failures:

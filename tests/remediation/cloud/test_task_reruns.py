@@ -420,3 +420,49 @@ def test_a_green_dag_run_with_a_failed_task_is_no_recovery(shop, own_cluster, di
 )
 def test_a_command_is_only_dbt_if_nothing_else_in_it_can_write(command, use):
     assert find_dbt_use("BashOperator", {"bash_command": command}) == use
+
+
+def test_a_task_that_names_no_day_is_not_run_over_duplicates(shop, diagnose, cli):
+    shop.tasks["transform"] = ("BashOperator", {"bash_command": "dbt build"})
+    shop.fail_at("transform", error="ZeroDivisionError: division by zero")
+    shop.fill(RAW, rows=35)
+    report = cli("ask", diagnose()["incident"], "run it again", "--json").json
+    assert report["proposals"] == []
+    assert f"raw.orders has duplicates for {YESTERDAY}" in report["denied"][0]["reason"]
+
+
+def test_a_task_that_is_declared_to_write_no_table_is_safe_to_retry(shop, diagnose, approve):
+    shop.tasks = {"fct_orders": ("BashOperator", {"bash_command": "./mail.sh DAY"})}
+    shop.fail_at("fct_orders")
+    report = diagnose(estate__task_tables__fct_orders=[])
+    assert list_writes(report) == {"fct_orders": {}}
+    assert (report["proposals"][0]["risk"], report["impact"]) == ("medium", [])
+    assert "Nothing says which tables" not in str(report["gaps"])
+    recovery = approve(report).json["recovery"]
+    assert (recovery["state"], recovery["to_do"]) == ("recovered", [])
+
+
+def test_a_plan_goes_on_when_its_first_run_shows_which_tables_it_writes(
+    shop, diagnose, approve, cli
+):
+    def run_and_log(cleared, run=shop.airflow.on_clear):
+        run(cleared)
+        for task in cleared:
+            shop.airflow.logs["shop", task["dag_run_id"], "transform", 2] = DBT_LOG
+
+    shop.tasks = {"transform": ("BashOperator", {"bash_command": "dbt build"})}
+    shop.writes = {}
+    shop.fail_at("transform")
+    del shop.airflow.task_instances[3:]
+    for task in shop.airflow.task_instances:
+        task["state"] = "failed"
+        shop.airflow.logs["shop", task["dag_run_id"], "transform", 1] = OUTAGE
+    shop.airflow.on_clear = run_and_log
+    report = cli("ask", diagnose()["incident"], "retry all of them", "--json").json
+    [plan] = report["proposals"]
+    assert plan["risk"] == "high"
+    approval = ("--digest", plan["digest"], "--confirm", plan["target"], "--json")
+    report = cli("approve", report["incident"], *approval).json
+    assert shop.ran == ["transform"] * 3
+    assert report["recovery"]["state"] == "recovered"
+    assert "No table could be counted" not in str(report["recovery"]["to_do"])

@@ -57,7 +57,10 @@ class TaskLinker:
     """Links the runs of one set of sources. Its methods block, and remember what they read."""
 
     def __init__(self, sources: SourceSet) -> None:
-        self._declared_tables = sources.task_tables
+        self._declared_tables = [
+            ([slugify(part) for part in task.split("/")], names)
+            for task, names in sources.task_tables.items()
+        ]
         self._reader = TaskReader(sources.sources)
         self._linked_runs: dict[str, Run] = {}
 
@@ -65,7 +68,7 @@ class TaskLinker:
         """Return the runs, with the tables of tasks and the hosts of models filled in."""
         instances_by_task = _group_tasks(runs)
         if not instances_by_task:
-            return list(runs)
+            return list(map(self._mark_if_tableless, runs))
         model_runs = [run for run in runs if run.traits.runs_models]
         tables_by_task = self._find_tables(instances_by_task, model_runs)
         tasks = [
@@ -80,8 +83,19 @@ class TaskLinker:
     def get_linked(self, run: Run) -> Run:
         """Return the run as the last listing linked it."""
         linked = self._linked_runs.get(run.id)
-        # A source may know more about a run when it describes it than when it lists it.
-        return linked.model_copy(update={"spec": linked.spec | run.spec}) if linked else run
+        if linked:
+            # A source may know more about a run when it describes it than when it lists it.
+            run = linked.model_copy(update={"spec": linked.spec | run.spec})
+        return self._mark_if_tableless(run)
+
+    def _mark_if_tableless(self, run: Run) -> Run:
+        """Return a task as one that writes no table, if the settings give it an empty list."""
+        if run.outputs or not run.pipeline or not run.traits.is_orchestrator:
+            return run
+        task = slugify(run.spec.get("task_id") or run.job)
+        if self._find_declared_names(run.pipeline, task) != []:
+            return run
+        return run.model_copy(update={"writes_no_table": True, "may_write_more": False})
 
     def _find_tables(
         self, instances_by_task: dict[_TaskKey, list[Run]], model_runs: Sequence[Run]
@@ -183,11 +197,13 @@ class TaskLinker:
         return LoggedModels((*usual.models, *latest.models), usual.is_complete)
 
     def _list_declared_tables(self, key: _TaskKey) -> list[str]:
-        tables = []
-        for task, names in self._declared_tables.items():
-            if [slugify(part) for part in task.split("/")] in ([key.task], [key.dag, key.task]):
-                tables += [self._reader.resolve_name(name) or name for name in names]
-        return tables
+        names = self._find_declared_names(key.dag, key.task) or []
+        return [self._reader.resolve_name(name) or name for name in names]
+
+    def _find_declared_names(self, dag: str, task: str) -> list[str] | None:
+        """Return the tables that the settings list for a task, or None if they do not name it."""
+        lists = [names for key, names in self._declared_tables if key in ([task], [dag, task])]
+        return [name for names in lists for name in names] if lists else None
 
     def _measure_day_offset(self, instances: list[Run], outputs: list[str]) -> timedelta:
         """Return minus one day if the task is given the day it runs on, and writes the one before.
