@@ -20,7 +20,13 @@ from copilot.remediation.progress import assess_recovery
 from copilot.remediation.proposer import Proposer
 from copilot.remediation.rebuild import DataRebuilder
 from copilot.remediation.rediagnosis import diagnose_again
-from copilot.remediation.steps import can_advance, is_held_up, is_recovery_step
+from copilot.remediation.stale_models import offer_stale_models
+from copilot.remediation.steps import (
+    can_advance,
+    describe_check_again,
+    is_held_up,
+    is_recovery_step,
+)
 from copilot.remediation.stopped_runs import find_unused_stop, find_verified_stop
 from copilot.remediation.wrong_data import is_wrong_data
 from copilot.triage.diagnose import NoEvidenceError
@@ -52,7 +58,8 @@ class RecoveryAdvancer:
             await self._diagnose_again()
             return
         if report.recovery is None:
-            if is_correctable(report) and not report.is_handed_over:
+            may_have_changed = is_correctable(report) or (self.is_resumed and report.failed_runs)
+            if may_have_changed and not report.is_handed_over:
                 # The correction may have been made by now.
                 await self._diagnose_again()
             return
@@ -92,8 +99,9 @@ class RecoveryAdvancer:
             await self._follow_catch_up(restarted_dag)
             return
         may_renew = self.is_resumed or self.report.cause in MISSING_INPUT_CAUSES
+        may_be_corrected = self.is_resumed or is_correctable(self.report)
         has_no_fix = not steps and recovery.state == "unfinished"
-        is_unsettled = recovery.state == "waiting" or (has_no_fix and self.is_resumed)
+        is_unsettled = recovery.state == "waiting" or (has_no_fix and may_be_corrected)
         if recovery.claimed_state or is_unsettled or (lapsed_step and may_renew):
             await self._diagnose_again(lapsed_step)
 
@@ -122,7 +130,7 @@ class RecoveryAdvancer:
             self.ledger.set_recovery(self.report.incident, recovery)
 
     async def _continue_after_steps(self, steps: list[ProposalRecord]) -> None:
-        """Offer to mark the failed task as succeeded if that is next, or record what is left."""
+        """Offer to mark the failed task as succeeded or to rebuild, or record what is left."""
         connection = await self.connect()
         self.emit(StepEvent(text="Checking what is left to do"))
         recovery = await assess_incident(steps, self.report, connection, self.ledger)
@@ -135,10 +143,15 @@ class RecoveryAdvancer:
         if recovery.state != "recovered":
             records = self.ledger.list_proposals(self.report.incident)
             offered = await BulkOfferer(self.report, connection, self.ledger).offer_marking(records)
+        if offered is None and recovery.state == "unfinished":
+            offered = await offer_stale_models(steps, self.report, connection, self.ledger)
         if isinstance(offered, DeniedRequest):
             recovery = _with_first_to_do(recovery, offered.reason)
         elif offered and offered.state == "pending":
             return
+        if recovery.state == "unfinished":
+            to_do = dict.fromkeys([*recovery.to_do, describe_check_again(self.report.incident)])
+            recovery = recovery.model_copy(update={"to_do": tuple(to_do)})
         self.ledger.set_recovery(self.report.incident, recovery)
 
     async def _continue_after_stop(self, stop: ProposalRecord) -> None:
@@ -159,7 +172,7 @@ class RecoveryAdvancer:
         recovery = await assess_recovery(stop.situation, [], self.report.impact, connection)
         if recovery.state != "recovered":
             # The reason can end in a command, so nothing may follow it on its line.
-            check_again = f"To check again, run: sre-copilot resume {self.report.incident}"
+            check_again = describe_check_again(self.report.incident)
             recovery = _with_first_to_do(_with_first_to_do(recovery, check_again), reason)
         self.ledger.set_recovery(self.report.incident, recovery)
 

@@ -12,8 +12,9 @@ from copilot.triage.finding import Finding
 from copilot.triage.origin.blame import FailureContext, Relevance
 from copilot.triage.scope.inventory import build_inventory
 from copilot.workspace.workspace import WorkspaceConnection
+from tools.actions.plan import Situation
 from tools.causes import CAUSES
-from tools.records import Commit, Run
+from tools.records import Commit
 
 WHAT_TO_CORRECT = {
     "auth_expired": "renewed the credentials",
@@ -29,12 +30,26 @@ WHAT_TO_CORRECT = {
 
 def describe_how_to_rerun(cause: str | None, incident: str) -> str | None:
     """Return the advice that says what must be corrected, and how to get the rerun after that."""
-    if cause not in WHAT_TO_CORRECT:
-        return None
+    return describe_how_to_ask(cause, incident) if cause in WHAT_TO_CORRECT else None
+
+
+def describe_how_to_ask(cause: str | None, incident: str) -> str:
+    """Return how to get the rerun of a failure with any cause, once that cause is gone."""
+    correction = WHAT_TO_CORRECT.get(cause or "", "removed the cause")
     return (
-        f"When you have {WHAT_TO_CORRECT[cause]}, say so to be offered the rerun: "
+        f"When you have {correction}, say so to be offered the rerun: "
         f'sre-copilot ask {incident} "I fixed it"'
     )
+
+
+def warn_if_uncorrected(situation: Situation) -> list[str]:
+    """Return the caution for a script that is offered at once, for a cause that needs a person."""
+    cause = situation.cause
+    if cause not in WHAT_TO_CORRECT or situation.correction:
+        return []
+    return [
+        f"Unless this itself fixes {cause}, approve it only when you have {WHAT_TO_CORRECT[cause]}."
+    ]
 
 
 def is_correctable(diagnosis: Diagnosis) -> bool:
@@ -85,7 +100,7 @@ async def note_signs_of_correction(finding: Finding, connection: WorkspaceConnec
         return finding
     attempt = await read_failed_attempt(situation.run, inventory, tool_client)
     commit = await _find_new_commit(attempt, tool_client)
-    commit = commit or await _find_commit_to_origin(finding.diagnosis, situation.run, tool_client)
+    commit = commit or await _find_commit_to_origin(finding.diagnosis, situation, tool_client)
     if commit is None:
         return finding
     text = f"The job's code has changed: {commit.headline}. Check that this is deployed."
@@ -93,14 +108,21 @@ async def note_signs_of_correction(finding: Finding, connection: WorkspaceConnec
 
 
 async def _find_commit_to_origin(
-    diagnosis: Diagnosis, run: Run, tool_client: ToolClient
+    diagnosis: Diagnosis, situation: Situation, tool_client: ToolClient
 ) -> Commit | None:
-    """Return the newest commit after the failure to the seed or the model that was blamed."""
+    """Return the newest commit after the failure to a seed or a model that may be at fault.
+
+    That is the one that was blamed, or any that leads to the table of a failed test.
+    """
+    run = situation.run
     table = _find_changed_table(diagnosis)
+    tested_jobs = [tested.job for tested in situation.tested_runs]
+    if table is None and tested_jobs:
+        table = situation.tested_runs[-1].outputs[0]
     if table is None or not (run.started or run.ended):
         return None
     failed_at = get_end_time(run)
-    changes = await list_sql_changes(table, [], failed_at.date(), tool_client)
+    changes = await list_sql_changes(table, tested_jobs, failed_at.date(), tool_client)
     return next((change.commit for change in changes if change.commit.time > failed_at), None)
 
 

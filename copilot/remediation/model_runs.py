@@ -10,7 +10,7 @@ from copilot.evidence.run_history import RunHistory
 from copilot.evidence.table_history import read_table_state
 from copilot.triage.finding import Finding
 from copilot.triage.scope import widen
-from copilot.triage.scope.inventory import build_inventory
+from copilot.triage.scope.inventory import Inventory, build_inventory
 from copilot.triage.scope.situation import build_situation
 from tools.actions.dbt import read_model_name
 from tools.records import Run
@@ -21,12 +21,20 @@ _MAX_COUNTED_TABLES = 30
 async def build_finding_for_models(report: Report, tool_client: ToolClient) -> Finding | None:
     """Return a finding for the first affected model, with the affected models after it.
 
-    Return None if a run has failed, since a rebuild then starts there, or if dbt builds none.
+    Return None if a run stands failed, since a rebuild then starts there, or if dbt builds none.
     """
-    if report.failed_runs:
-        return None
     inventory = await build_inventory(report.question_scope, tool_client)
+    failed_runs = list(filter(None, map(inventory.history.find_by_id, report.failed_runs)))
+    if inventory.list_unclosed_failures(failed_runs):
+        return None
     tables = await _list_tables_to_rebuild(report, inventory.history, tool_client)
+    return await build_finding_for_tables(tables, inventory, tool_client)
+
+
+async def build_finding_for_tables(
+    tables: Sequence[str], inventory: Inventory, tool_client: ToolClient
+) -> Finding | None:
+    """Return a finding for the tables' models, in this order, if the first one last succeeded."""
     inventory = await widen.include_table_writers(tables, inventory, tool_client)
     runs = []
     for table in tables:

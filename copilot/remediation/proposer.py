@@ -12,10 +12,11 @@ from copilot.ledger.audience import Audience
 from copilot.ledger.rows import ProposalRecord
 from copilot.ledger.store import Ledger
 from copilot.remediation.attempts import FixAttempts
-from copilot.remediation.corrected_causes import describe_how_to_rerun
+from copilot.remediation.corrected_causes import describe_how_to_rerun, warn_if_uncorrected
 from copilot.remediation.past_fixes import describe_past_fix
 from copilot.remediation.preflight import run_preflight
 from copilot.remediation.rerun_safety import UnknownSafetyError
+from copilot.remediation.source_reloads import describe_reload
 from copilot.remediation.stopped_runs import find_action_after_stop, is_stop
 from copilot.remediation.vetting import vet_fix, with_cautions
 from copilot.remediation.wrong_data import describe_wait, is_wrong_data
@@ -166,6 +167,8 @@ class Proposer:
         if not self._registry[fix.action].reruns_job:
             return proposal
         cautions = [*self._describe_attempts(), *self.finding.cautions, *proposal.cautions]
+        if self._registry[fix.action].fixes_cause(situation):
+            cautions += warn_if_uncorrected(situation)
         return with_cautions(proposal, cautions)
 
     def plan_recovery(self, diagnosis: Diagnosis, proposal: Proposal | None) -> Recovery | None:
@@ -174,10 +177,11 @@ class Proposer:
         if proposal and situation and not self._registry[proposal.action].is_notification:
             steps = list_expected_steps(proposal, self.build_situation(diagnosis), self._registry)
             return Recovery(state="open", steps=tuple(steps))
+        reload = describe_reload(diagnosis, self.incident, self._workspace.settings.scripts)
         if self._workspace.is_live and is_wrong_data(diagnosis):
-            return Recovery(state="waiting", to_do=(describe_wait(self.incident),))
+            return Recovery(state="waiting", to_do=(describe_wait(self.incident), *reload))
         if self._workspace.is_live and diagnosis.cause in MISSING_INPUT_CAUSES:
-            return Recovery(state="waiting", to_do=(self.wait_advice,))
+            return Recovery(state="waiting", to_do=(self.wait_advice, *reload))
         return None
 
     def list_advice(
@@ -303,7 +307,7 @@ class Proposer:
         for script in self._workspace.settings.scripts:
             if cause in script.answers and failed_run.job not in map(slugify, script.jobs):
                 yield (
-                    f"script.{script.name} answers this cause, "
+                    f"{script.action_name} answers this cause, "
                     f"but its jobs do not include {failed_run.job}."
                 )
 

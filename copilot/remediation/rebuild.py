@@ -4,7 +4,6 @@ The copilot never repairs data itself.
 """
 
 from collections.abc import Sequence
-from datetime import date, timedelta
 
 from copilot.domain.report import Origin, Proposal, Recovery, Report
 from copilot.evidence.run_history import RunHistory, get_start_time, list_latest_runs
@@ -12,7 +11,9 @@ from copilot.ledger.rows import ProposalRecord
 from copilot.ledger.store import Ledger
 from copilot.remediation.bulk.offering import BulkOfferer
 from copilot.remediation.later_tasks import LaterTaskChecker
-from copilot.remediation.wrong_data import describe_wait
+from copilot.remediation.source_reloads import describe_reload
+from copilot.remediation.steps import describe_check_again
+from copilot.remediation.wrong_data import describe_wait, list_affected_days
 from copilot.triage.data.commits import list_sql_changes, list_sql_edits
 from copilot.triage.data.request import Contents, request_contents
 from copilot.triage.scope import widen
@@ -34,6 +35,7 @@ class DataRebuilder:
         self._origin: Origin = report.origin
         self._first_table = report.origin.asset
         self._tables = list(dict.fromkeys([self._first_table, *report.impact]))
+        self._days = list_affected_days(report)
         self._connection = connection
         self._tool_client = connection.tool_client
         self._ledger = ledger
@@ -49,7 +51,9 @@ class DataRebuilder:
         inventory = await self._fetch_inventory()
         correction = await self._describe_correction(fault, inventory.history)
         if correction is None:
-            to_do = (describe_wait(self._report.incident),)
+            incident = self._report.incident
+            scripts = self._connection.workspace.settings.scripts
+            to_do = (describe_wait(incident), *describe_reload(self._report, incident, scripts))
             return Recovery(state="waiting", checks=(check,), to_do=to_do)
         refusal = await self._offer_rebuild(fault.table, correction, inventory, steps)
         if refusal is None:
@@ -59,18 +63,12 @@ class DataRebuilder:
             state="unfinished",
             steps=_list_actions(steps),
             checks=(check,),
-            to_do=(refusal, f"Still to rebuild, in order: {names}."),
+            to_do=(
+                refusal,
+                f"Still to rebuild, in order: {names}.",
+                describe_check_again(self._report.incident),
+            ),
         )
-
-    @property
-    def _days(self) -> list[date]:
-        """The days that were wrong, newest first."""
-        last = self._report.day
-        if last is None:
-            return []
-        first = self._report.since or last
-        count = (last - first).days + 1
-        return [last - timedelta(days=age) for age in range(count)]
 
     @property
     def _is_from_input(self) -> bool:
@@ -149,7 +147,7 @@ class DataRebuilder:
             if result.to_do:
                 to_do.append(result.to_do)
         if to_do:
-            to_do.append(f"To check again, run: sre-copilot resume {self._report.incident}")
+            to_do.append(describe_check_again(self._report.incident))
         return Recovery(
             state="recovered" if all(check.passed for check in checks) else "unfinished",
             steps=_list_actions(steps),

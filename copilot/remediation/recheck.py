@@ -102,7 +102,10 @@ async def _find_no_rerun_reason(situation: Situation, tool_client: ToolClient) -
         return f"{run.id} is still running."
     if current.broke:
         return await find_rerun_blocker(current, inventory, tool_client)
-    return inventory.history.find_no_rerun_reason(current)
+    # A run may stand in for a day on which its job never ran.
+    return inventory.history.find_no_rerun_reason(
+        current.model_copy(update={"partition": run.partition or current.partition})
+    )
 
 
 def _find_run_in_same_state(run: Run, history: RunHistory) -> Run | None:

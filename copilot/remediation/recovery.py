@@ -18,12 +18,19 @@ from copilot.remediation.model_runs import build_finding_for_models
 from copilot.remediation.next_step import build_finding_for_run
 from copilot.remediation.offers import StepOfferer
 from copilot.remediation.proposer import Proposer
+from copilot.remediation.source_reloads import (
+    build_reload_situations,
+    find_usual_reload,
+    list_reload_scripts,
+)
 from copilot.remediation.steps import is_recent
 from copilot.remediation.vetting import with_cautions
 from copilot.triage.finding import Finding
 from copilot.workspace.workspace import Workspace, WorkspaceConnection
+from tools.actions.base import PreconditionError
 from tools.actions.dbt import RerunModels
 from tools.actions.registry import Fix
+from tools.actions.script import ScriptSettings
 from tools.records import DeniedRequest
 
 
@@ -116,7 +123,11 @@ class RecoveryService:
         The fix does not have to match the cause, but it must pass every other check.
         """
         report, connection = await self._prepare_to_propose(incident, fix)
-        if for_all:
+        scripts = list_reload_scripts(report, connection.workspace.settings.scripts)
+        reload = next((script for script in scripts if script.action_name == fix.action), None)
+        if reload and run is None:
+            offered = await self._offer_reload(report, fix, reload, connection)
+        elif for_all:
             if not report.failed_runs:
                 raise UsageError(f"{incident} has no failed runs. Leave out --all.")
             bulk_offerer = BulkOfferer(report, connection, self._ledger)
@@ -131,6 +142,26 @@ class RecoveryService:
             offerer = StepOfferer(report, connection, self._ledger)
             offered = await offerer.offer(fix, finding, by_operator=True)
         return self._read_report_unless_refused(incident, offered)
+
+    async def propose_usual_reload(self, incident: str) -> Report | None:
+        """Offer the script that loads the late or wrong table again. Return None if none does."""
+        report = self.gate.read_report(incident)
+        workspace = Workspace.for_incident(incident, self._ledger, read_only=self._read_only)
+        action = find_usual_reload(report, workspace.settings.scripts)
+        return await self.propose(incident, Fix(action=action)) if action else None
+
+    async def _offer_reload(
+        self, report: Report, fix: Fix, script: ScriptSettings, connection: WorkspaceConnection
+    ) -> Proposal | DeniedRequest:
+        """Offer the script for each affected day, or only for the day that its arguments name."""
+        try:
+            situations = await build_reload_situations(report, script, connection.tool_client)
+        except PreconditionError as error:
+            raise RefusedError(str(error)) from error
+        values = set(map(str, fix.arguments.values()))
+        named = [situation for situation in situations if str(situation.run.partition) in values]
+        offerer = BulkOfferer(report, connection, self._ledger)
+        return await offerer.offer_for_situations(named or situations, fix)
 
     async def propose_for_runs(self, incident: str, fix: Fix, runs: Sequence[str]) -> Report:
         """Offer a fix that an operator chose, for some of the failed runs or for one other run."""

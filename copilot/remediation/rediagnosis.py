@@ -12,11 +12,16 @@ from copilot.remediation.awaited_input import (
 )
 from copilot.remediation.bulk.offering import BulkOfferer
 from copilot.remediation.bulk.progress import assess_incident
-from copilot.remediation.corrected_causes import note_signs_of_correction, with_correction
+from copilot.remediation.corrected_causes import (
+    describe_how_to_ask,
+    note_signs_of_correction,
+    with_correction,
+)
 from copilot.remediation.offers import StepOfferer
 from copilot.remediation.proposer import Proposer
 from copilot.remediation.released_work import describe_unfinished_work
-from copilot.remediation.steps import is_held_up
+from copilot.remediation.source_reloads import describe_reload
+from copilot.remediation.steps import describe_check_again, is_held_up
 from copilot.remediation.value_checks import confirm_values
 from copilot.triage.diagnose import run_triage
 from copilot.triage.finding import Finding
@@ -81,7 +86,7 @@ async def diagnose_again(
     else:
         days = [report.day] if report.day else []
         recovery = await confirm_values(recovery, report.impact, days, connection.tool_client)
-    if report.recovery or refusals or is_held_up(report) or has_succeeded:
+    if report.recovery or refusals or is_resumed or is_held_up(report) or has_succeeded:
         ledger.set_recovery(report.incident, recovery)
 
 
@@ -162,9 +167,15 @@ def _list_diagnosis_checks(
 def _list_next_steps(proposer: Proposer, *, is_resumed: bool) -> list[str]:
     """Return what the operator still has to do. This goes by the new cause."""
     finding = proposer.finding
+    diagnosis = finding.diagnosis
+    incident = proposer.incident
     if is_waiting_for_input(finding):
-        return [describe_further_wait(proposer.incident) if is_resumed else proposer.wait_advice]
-    if finding.diagnosis.status == "healthy":
+        wait = describe_further_wait(incident) if is_resumed else proposer.wait_advice
+        scripts = proposer.connection.workspace.settings.scripts
+        return [wait, *describe_reload(diagnosis, incident, scripts)]
+    if diagnosis.status == "healthy":
         return []
-    check_again = f"To check again, run: sre-copilot resume {proposer.incident}"
-    return list(finding.diagnosis.advice) or [check_again]
+    last_step = describe_check_again(incident)
+    if finding.failed_run and not proposer.no_rerun_reason:
+        last_step = describe_how_to_ask(diagnosis.cause, incident)
+    return list(dict.fromkeys([*diagnosis.advice, last_step]))

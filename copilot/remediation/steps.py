@@ -47,3 +47,15 @@ def may_need_refresh(report: Report, *, is_live: bool) -> bool:
     if any(proposal.state in ("running", "unknown") for proposal in report.proposals):
         return True
     return is_live and can_advance(report)
+
+
+def are_failed_runs_fixed(report: Report) -> bool:
+    """Return whether there is a verified fix for as many runs as have failed."""
+    fixes = [fix for proposal in report.proposals for fix in proposal.items or [proposal]]
+    verified = {fix.argv for fix in fixes if fix.state == "verified" and fix.reruns}
+    return len(verified) >= max(len(report.failed_runs), 1)
+
+
+def describe_check_again(incident: str) -> str:
+    """Return the last thing to do for an incident that is left to a person."""
+    return f"To check again, run: sre-copilot resume {incident}"

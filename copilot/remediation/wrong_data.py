@@ -1,5 +1,7 @@
 """Tells an incident of wrong data, which waits for a person's correction, from any other."""
 
+from datetime import date, timedelta
+
 from copilot.domain.report import Diagnosis
 
 _CAUSES = ("value_shift", "null_spike", "duplicate_keys", "missing_input")
@@ -13,6 +15,15 @@ def is_wrong_data(diagnosis: Diagnosis) -> bool:
     if diagnosis.kind != "data" or not (diagnosis.origin and diagnosis.origin.asset):
         return False
     return any(check.name in _CHECKS and check.result == "failed" for check in diagnosis.checked)
+
+
+def list_affected_days(diagnosis: Diagnosis) -> list[date]:
+    """Return the days that were wrong or missing, newest first."""
+    last = diagnosis.day
+    if last is None:
+        return []
+    first = min(diagnosis.since or last, last)
+    return [last - timedelta(days=age) for age in range((last - first).days + 1)]
 
 
 def describe_wait(incident: str) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from copilot.domain.report import Report
+from copilot.domain.report import Proposal, Report
 from copilot.ledger.audience import Audience
 from copilot.ledger.store import Ledger
 from copilot.remediation.bulk.proposing import BulkProposer, Offer
@@ -10,6 +10,7 @@ from copilot.remediation.proposer import Proposer
 from copilot.service.rerun_requests import RerunRequest
 from tools.actions.plan import Situation
 from tools.actions.registry import Fix
+from tools.records import DeniedRequest
 
 _SAID_FIXED = "The cause is said to be fixed. That has not been checked."
 _ONLY_ASKED = "A rerun was asked for. Nothing shows that the cause has been fixed."
@@ -38,6 +39,20 @@ class FixChooser:
         if len(self.report.failed_runs) > 1 and self._is_rerun(fix):
             return await self._propose_for_all(None if is_by_rules else fix, situation)
         return Offer(await self.proposer.propose_with_preflight(fix, situation), situation)
+
+    async def preview_rerun(self) -> Proposal | DeniedRequest | None:
+        """Return the rerun that is on offer, or else what asking for one would give.
+
+        Nothing is stored. Return None if no run has failed.
+        """
+        proposal = self.report.current_proposal
+        if proposal and proposal.is_awaiting_approval and self._is_rerun(proposal.fix):
+            return proposal
+        if not self.report.failed_runs:
+            return None
+        request = RerunRequest(says_fixed=False, asks_for_rerun=True)
+        situation = _with_request(self.proposer.build_situation(self.report), request)
+        return (await self._propose_for_all(None, situation)).result
 
     def _is_rerun(self, fix: Fix) -> bool:
         registry = self.proposer.connection.workspace.registry

@@ -8,7 +8,7 @@ from typing import Literal
 from copilot.domain.report import Answer, Proposal, Report
 from copilot.ledger.audience import Audience
 from copilot.remediation.corrected_causes import WHAT_TO_CORRECT
-from copilot.remediation.steps import is_recovery_step
+from copilot.remediation.steps import are_failed_runs_fixed, is_recovery_step
 from copilot.remediation.wrong_data import is_wrong_data
 from copilot.render.display import mark_claim
 from copilot.service.corrections import find_last_rejected, parse_fix_arguments
@@ -17,6 +17,7 @@ from copilot.service.rerun_requests import NO_REQUEST, RerunRequest, parse_rerun
 from copilot.triage.asked_checks import list_asked_detectors
 from copilot.workspace.accepted_changes import is_accepted
 from policies.patterns import compile_lazily
+from tools.actions.base import MISSING_INPUT_CAUSES
 from tools.actions.registry import Fix
 from tools.complaints import remove_complaints
 from tools.records import DeniedRequest, gap_texts
@@ -58,11 +59,18 @@ _WHICH_DAYS = compile_lazily(
     r"|\bhow far (?:behind|back)\b|\bhow much data\b.*\b(?:missing|lost)\b",
     re.IGNORECASE,
 )
+_AGAIN = r"(?:re-?run|re-?try|re-?submit|re-?start|back-?fill|run \w+ again)"
+# "Safe to just rerun it?", "is a retry risky?", "would rerunning double the rows?"
+_RERUN_SAFETY = compile_lazily(
+    rf"\b(?:(?:un)?safe|risky|dangerous|harm)\b.*\b{_AGAIN}"
+    rf"|\b{_AGAIN}.*\b(?:(?:un)?safe(?:ly)?|risky|dangerous|harm|double|duplicate)\b",
+    re.IGNORECASE,
+)
 _ONLY_WHY = re.compile(r"\W*why\W*", re.IGNORECASE)
 _MISSING_EVIDENCE = re.compile(r"\W*(?:is )?(?:anything|what(?:'s| is)) missing\W*", re.IGNORECASE)
 _NO_ACTION = "No registered action answers this."
 _DATA_STATES = {
-    "waiting": "The data is still wrong, so no rebuild is offered.",
+    "waiting": "The data is still wrong or missing, so no rebuild is offered.",
     "unfinished": "The incident has not recovered yet.",
     "recovered": "The incident has recovered.",
 }
@@ -82,6 +90,11 @@ def can_answer(question: str) -> bool:
 def asks_which_days(question: str) -> bool:
     """Return True if the question asks which days, or how many, are missing or wrong."""
     return _WHICH_DAYS.search(question) is not None
+
+
+def asks_if_rerun_is_safe(question: str) -> bool:
+    """Return True if the question asks whether running the work again could do harm."""
+    return _RERUN_SAFETY.search(question) is not None
 
 
 def asks_for_checks(question: str) -> bool:
@@ -134,15 +147,33 @@ def answer_rerun_request(
     return Answer(question=question, text=f"No rerun is offered. {reason}", is_refusal=True)
 
 
+def describe_rerun_safety(report: Report, checked: Proposal | DeniedRequest) -> str:
+    """Say whether a rerun could double rows, going by its review or by its refusal."""
+    if Audience.current().caller:
+        # The checks may have read sources that a remote caller is not allowed.
+        return f"An operator can see whether it is safe with: sre-copilot show {report.incident}"
+    if isinstance(checked, DeniedRequest):
+        return f"No rerun can be offered as safe. {checked.reason}"
+    reruns = [rerun for fix in checked.items or [checked] for rerun in fix.reruns]
+    verdict = f"Yes, {checked.action} cannot double rows."
+    if any(rerun.safety in ("unknown", None) for rerun in reruns):
+        verdict = f"That is not known: {checked.action} may double rows."
+    return "\n".join([verdict, *(rerun.description for rerun in reruns)])
+
+
 def asks_to_check_data_again(report: Report, question: str) -> bool:
-    """Return True if a follow-up says that wrong data is corrected, or asks for its rebuild."""
-    if not is_wrong_data(report) or report.is_handed_over:
+    """Return True if a follow-up asks for a rebuild or claims a fix, and no run stands failed."""
+    if report.is_handed_over or report.recovery is None:
+        return False
+    is_late = report.cause in MISSING_INPUT_CAUSES and not report.failed_runs
+    has_only_tables_left = report.recovery.state != "recovered" and are_failed_runs_fixed(report)
+    if not (is_wrong_data(report) or is_late or has_only_tables_left):
         return False
     return parse_rerun_request(question, is_follow_up=True).wants_rerun
 
 
 def answer_data_check(report: Report, question: str) -> Answer:
-    """Say how an incident of wrong data stands, now that its recovery has been checked."""
+    """Say how the incident's data stands, now that its recovery has been checked."""
     proposal = report.current_proposal
     if proposal and proposal.state == "pending":
         return answer_rerun_request(report, question, proposal)

@@ -10,7 +10,7 @@ from pathlib import Path
 from copilot.agent.context import Screenshot
 from copilot.config.settings import EnvironmentRef
 from copilot.domain.consent import Consent
-from copilot.domain.errors import UsageError
+from copilot.domain.errors import RefusedError, UsageError
 from copilot.domain.report import Answer, Report
 from copilot.domain.status import EnvironmentStatus
 from copilot.evidence.recorded import RecordedEvidence
@@ -125,8 +125,16 @@ class IncidentService(IncidentArchive):
         if self.model:
             await investigation.follow_up(report, question)
         report = await self._recovery.resume(incident, wait=0)
-        answer = follow_ups.answer_data_check(report, prepare_question(question.strip()))
-        return investigation.record_answer(report, answer)
+        question = prepare_question(question.strip())
+        if report.recovery and report.recovery.state == "waiting" and not report.proposals:
+            # The person may mean that the source is right now, though it has not been loaded.
+            try:
+                report = await self._recovery.propose_usual_reload(incident) or report
+            except RefusedError as refusal:
+                text = f"No reload is offered. {refusal}"
+                answer = Answer(question=question, text=text, is_refusal=True)
+                return investigation.record_answer(report, answer)
+        return investigation.record_answer(report, follow_ups.answer_data_check(report, question))
 
     async def diagnose_for_caller(
         self, workspace: Workspace, question: str, *, resuming: Report | None, hops: tuple[str, ...]

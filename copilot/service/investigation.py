@@ -32,6 +32,7 @@ from copilot.remediation.proposer import Proposer
 from copilot.service import follow_ups
 from copilot.service.agent_contexts import AgentContextFactory, merge_histories
 from copilot.service.check_answers import answer_data_question, answer_from_checks
+from copilot.service.fix_choice import FixChooser
 from copilot.service.inputs import MAX_QUESTION_LENGTH, prepare_question
 from copilot.service.missing_days import describe_missing_days
 from copilot.service.open_faults import add_faults_to_finding, find_open_faults
@@ -200,7 +201,13 @@ class Investigation:
             found = await run_asked_checks(scope, report, proposer.connection.tool_client)
             checked = answer_from_checks(question, found)
         refusals = list_fix_refusals(report, proposer)
-        return follow_ups.answer_from_report(report, question, refusals, checked)
+        answer = follow_ups.answer_from_report(report, question, refusals, checked)
+        if follow_ups.asks_if_rerun_is_safe(question) and not report.is_handed_over:
+            rerun = await FixChooser(report, proposer, self.ledger).preview_rerun()
+            if rerun:
+                safety = follow_ups.describe_rerun_safety(report, rerun)
+                return answer.model_copy(update={"text": f"{safety}\n\n{answer.text}"})
+        return answer
 
     def _parse_question(self, question: str, resuming: Report | None) -> Scope:
         """Return the question's scope. A resumed incident keeps the dates that it first had."""

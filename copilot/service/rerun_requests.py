@@ -16,7 +16,8 @@ _CHANGED = (
 )
 _RERUN = (
     r"(?:re-?run|re-?try|re-?submit|re-?start|re-?trigger|re-?launch|re-?process|re-?build|re-?do"
-    r"|re-?play|re-?send|back-?fill|catch (?:\w+ )?up|clear (?:it|them|all|those|the|every\w*)"
+    r"|re-?play|re-?send|re-?load|back-?fill|catch (?:\w+ )?up"
+    r"|clear (?:it|them|all|those|the|every\w*)"
     r"|kick (?:\w+ ){0,3}off|(?:run|try|go|start|do|trigger|launch)(?: \w+){0,4} again"
     r"|give (?:it|them) another|run (?:it|them|all|those|everything)|go ahead)"
 )

@@ -47,6 +47,11 @@ class ScriptSettings(Arguments):
     timeout_seconds: TimeoutSeconds = 600
     parameters: dict[ScriptIdentifier, ScriptParameter] = {}
 
+    @property
+    def action_name(self) -> str:
+        """The name of the script's action."""
+        return f"script.{self.name}"
+
 
 def get_operator_name() -> str:
     """Return user@host for this process.
@@ -94,7 +99,7 @@ class ScriptAction(Action):
         self._command = _build_command(settings)
         self._script = PinnedScript(path=self._command[-1], sha256=settings.sha256.lower())
 
-        self.name = f"script.{settings.name}"
+        self.name = settings.action_name
         self.summary = settings.summary
         self.answers = settings.answers
         self.risk = settings.risk

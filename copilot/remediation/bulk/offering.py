@@ -100,15 +100,15 @@ class BulkOfferer:
         return await self._offer(requests)
 
     async def offer_for_situations(
-        self, situations: Sequence[Situation]
+        self, situations: Sequence[Situation], operator_fix: Fix | None = None
     ) -> Proposal | DeniedRequest:
-        """Offer the usual fix for each of these runs, which need not have failed."""
+        """Offer an operator's fix, or else the usual one, for runs that need not have failed."""
         requests = []
         for situation in situations:
             situation = self._offerer.complete_situation(
-                situation, Finding(self._report), by_operator=False
+                situation, Finding(self._report), by_operator=operator_fix is not None
             )
-            requests.append(RunRequest(Finding(self._report, situation), situation, fix=None))
+            requests.append(RunRequest(Finding(self._report, situation), situation, operator_fix))
         return await self._offer(requests)
 
     async def _offer(self, requests: Sequence[RunRequest]) -> Proposal | DeniedRequest:

@@ -1,0 +1,109 @@
+"""Finds the runs through which a team's script can load a late or wrong source table again.
+
+No run has failed in such an incident, and its own run is that of a later job.
+"""
+
+from collections.abc import Sequence
+from datetime import date
+
+from copilot.domain.report import Diagnosis, Report
+from copilot.evidence.client import ToolClient
+from copilot.evidence.run_history import RunHistory, get_start_time
+from copilot.evidence.table_history import read_table_state
+from copilot.remediation.wrong_data import list_affected_days
+from copilot.triage.scope import widen
+from copilot.triage.scope.inventory import build_inventory
+from copilot.triage.scope.situation import build_situation
+from tools.actions.base import MISSING_INPUT_CAUSES, PreconditionError
+from tools.actions.plan import Situation
+from tools.actions.script import ScriptSettings
+from tools.names import ends_with_name, shorten_table_name, slugify
+from tools.records import Run
+
+
+def list_reload_scripts(
+    diagnosis: Diagnosis, scripts: Sequence[ScriptSettings]
+) -> list[ScriptSettings]:
+    """Return the scripts that write the table in which the fault began."""
+    table = diagnosis.origin.asset if diagnosis.origin else None
+    if table is None or diagnosis.failed_runs or diagnosis.day is None:
+        return []
+    return [
+        script for script in scripts if any(ends_with_name(table, name) for name in script.writes)
+    ]
+
+
+def find_usual_reload(diagnosis: Diagnosis, scripts: Sequence[ScriptSettings]) -> str | None:
+    """Return the action of the first such script that answers the cause."""
+    for script in list_reload_scripts(diagnosis, scripts):
+        if diagnosis.cause in script.answers:
+            return script.action_name
+    return None
+
+
+def describe_reload(
+    diagnosis: Diagnosis, incident: str, scripts: Sequence[ScriptSettings]
+) -> list[str]:
+    """Return how to get the reload, if a script answers the cause."""
+    action = find_usual_reload(diagnosis, scripts)
+    if action is None:
+        return []
+    return [
+        "If the source now has the right data, load it again: "
+        f"sre-copilot propose {incident} {action}"
+    ]
+
+
+async def build_reload_situations(
+    report: Report, script: ScriptSettings, tool_client: ToolClient
+) -> list[Situation]:
+    """Return a situation for each day to load. Raise `PreconditionError` if there is none."""
+    assert report.origin and report.origin.asset
+    table = report.origin.asset
+    name = shorten_table_name(table)
+    days = list_affected_days(report)[::-1]
+    if report.origin.change == "late_data" and report.cause in MISSING_INPUT_CAUSES:
+        state = await read_table_state(tool_client, table, [], back_to=days[0])
+        days = [day for day in days if day not in state.rows_by_day]
+        if not days:
+            raise PreconditionError(
+                f"{name} has its rows now. Run: sre-copilot resume {report.incident}"
+            )
+    inventory = await build_inventory(report.question_scope, tool_client)
+    inventory = await widen.include_table_writers([table], inventory, tool_client)
+    loads = _list_loads(table, script, inventory.history)
+    if not loads:
+        raise PreconditionError(
+            f"No run of {', '.join(script.jobs)} is known, so {script.action_name} cannot be "
+            f"checked. Load {name} yourself, then run: sre-copilot resume {report.incident}"
+        )
+    if loads[0].state == "running":
+        raise PreconditionError(f"{loads[0].id} is still running.")
+    situations = []
+    for day, run in _choose_run_for_each_day(days, loads).items():
+        situation = await build_situation(run, inventory, tool_client)
+        outputs = tuple(dict.fromkeys([table, *run.outputs]))
+        load = situation.run.model_copy(update={"partition": day, "outputs": outputs})
+        situations.append(situation.model_copy(update={"run": load}))
+    return situations
+
+
+def _list_loads(table: str, script: ScriptSettings, history: RunHistory) -> list[Run]:
+    """Return the runs of the script's jobs, newest first. Those that write the table win."""
+    jobs = set(map(slugify, script.jobs))
+    runs = [run for run in history.runs if run.job in jobs]
+    writers = [run for run in runs if table in run.outputs]
+    return sorted(writers or runs, key=get_start_time, reverse=True)
+
+
+def _choose_run_for_each_day(days: Sequence[date], loads: Sequence[Run]) -> dict[date, Run]:
+    """Return each day's own load. The newest load stands in for the first day that has none."""
+    latest_by_day = {run.partition: run for run in reversed(loads)}
+    chosen = {day: latest_by_day[day] for day in days if day in latest_by_day}
+    days_without_run = [day for day in days if day not in chosen]
+    spare_runs = [run for run in loads if run.partition not in chosen and run.state == "succeeded"]
+    if days_without_run and spare_runs:
+        chosen[days_without_run[0]] = spare_runs[0]
+    if not chosen:
+        raise PreconditionError(f"No successful run of {loads[0].job} is known.")
+    return chosen
