@@ -302,7 +302,8 @@ def _list_gaps(attempt: FailedAttempt, cause: Cause | None, impact: list[str]) -
     if attempt.inventory.is_partial and cause:
         text = "Not every source of runs could be read, so a later rerun may have been missed."
         gaps.append(Gap(kind="not_checked", subject=run.id, text=text))
-    may_write = not run.is_sensor and not run.id.startswith(IMPORT_ERROR_PREFIX)
+    has_no_table = run.is_sensor or run.writes_no_table
+    may_write = not has_no_table and not run.id.startswith(IMPORT_ERROR_PREFIX)
     if may_write and not run.outputs and not impact:
         text = f"Nothing says which tables {run.job} writes, so its impact is unknown."
         gaps.append(Gap(kind="not_checked", subject=run.job, text=text))
