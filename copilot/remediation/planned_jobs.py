@@ -94,7 +94,7 @@ async def _plan_job(planner: WritePlanner, plan: Plan, run: Run) -> PlannedJob:
     for started in started_runs:
         is_finished = run.state == "succeeded" or planner.history.has_job_succeeded(run, started)
         tables_written.add_outputs(started, is_finished=is_finished)
-    linked_task = _find_linked_task(run, planner.history)
+    linked_task = find_linked_task(run, planner.history)
     writers = [main_run]
     if linked_task:
         tables_written.add_task_outputs(linked_task)
@@ -119,7 +119,7 @@ async def _plan_job(planner: WritePlanner, plan: Plan, run: Run) -> PlannedJob:
     )
 
 
-def _find_linked_task(run: Run, history: RunHistory) -> Run | None:
+def find_linked_task(run: Run, history: RunHistory) -> Run | None:
     """Return an instance of the task that has its tables. Only listed instances have them."""
     if not run.traits.is_orchestrator:
         return None

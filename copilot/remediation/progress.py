@@ -11,6 +11,7 @@ from copilot.evidence.lineage import fetch_lineage
 from copilot.evidence.run_history import RunHistory, get_end_time, get_start_time
 from copilot.ledger.rows import ProposalRecord
 from copilot.remediation.expiry import PROPOSAL_LIFETIME
+from copilot.remediation.planned_jobs import find_linked_task
 from copilot.remediation.rebuilding_runs import describe_rebuilding_run
 from copilot.remediation.table_checks import check_rows, check_rows_and_duplicates
 from copilot.remediation.value_checks import confirm_values
@@ -108,7 +109,8 @@ async def _check_tables(
     run = planner.situation.run
     written = await _list_written_tables(steps, planner)
     # A script's settings, or the task's retry, may be all that says what the failed job writes.
-    outputs = run.outputs or written or planner.history.find_listed(run).outputs
+    linked_task = find_linked_task(run, planner.history)
+    outputs = [*run.outputs, *written] or (linked_task.outputs if linked_task else ())
     lineage = await fetch_lineage(planner.tool_client, downstream_of=outputs)
     affected = list(dict.fromkeys([*impact, *lineage.list_impacted_tables(outputs), *written]))
     tables = affected[:_MAX_TABLES]
