@@ -13,6 +13,7 @@ from copilot.triage.diagnose import run_triage
 from copilot.triage.finding import Finding
 from copilot.triage.scope import widen
 from copilot.triage.scope.inventory import build_inventory, fetch_run_history
+from copilot.triage.scope.log_silence import describe_unseen_process, find_running_blocker
 from copilot.triage.scope.situation import build_situation
 from tools.actions.base import EvidenceUnavailableError, fetch_run_status
 from tools.actions.plan import Situation
@@ -49,7 +50,9 @@ async def build_finding_for_run(
     situation = await build_situation(engine_run, inventory, tool_client)
     diagnosis = Diagnosis(status="inconclusive", summary=run.headline)
     if run.state == "running":
-        return Finding(diagnosis, situation, f"{run.id} is still running.")
+        blocker = find_running_blocker(run, inventory)
+        cautions = () if blocker else (describe_unseen_process(run),)
+        return Finding(diagnosis, situation, blocker, cautions=cautions)
     return Finding(diagnosis, situation, history.find_no_rerun_reason(engine_run))
 
 

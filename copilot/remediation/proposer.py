@@ -5,6 +5,7 @@ Every fix passes through here, whether the rules, a model or an operator chose i
 
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from copilot.domain.report import Diagnosis, Proposal, Recovery
 from copilot.knowledge.rules import TeamRule
@@ -21,12 +22,14 @@ from copilot.remediation.stopped_runs import find_action_after_stop, is_stop
 from copilot.remediation.vetting import vet_fix, with_cautions
 from copilot.remediation.wrong_data import describe_wait, is_wrong_data
 from copilot.triage.finding import Finding
+from copilot.triage.scope.log_silence import may_have_died
 from copilot.workspace.workspace import WorkspaceConnection
 from policies.masking.masker import mask
 from tools.actions.airflow.mark_succeeded import MarkSucceeded
 from tools.actions.base import MISSING_INPUT_CAUSES, Action, PreconditionError
 from tools.actions.plan import Situation
 from tools.actions.registry import ActionRegistry, Fix
+from tools.actions.script import ScriptAction
 from tools.causes import Cause
 from tools.names import slugify
 from tools.records import DeniedRequest, Run
@@ -198,6 +201,7 @@ class Proposer:
         if how_to_rerun and may_rerun and self._workspace.is_live:
             yield how_to_rerun
         yield from self._describe_scripts_for_other_jobs(diagnosis.cause)
+        yield from self._describe_scripts_for_dead_run()
 
     def describe_past_fixes(self, diagnosis: Diagnosis) -> Iterator[str]:
         """Yield the earlier fixes for this run, and then a fix that worked for an earlier run."""
@@ -298,6 +302,19 @@ class Proposer:
     def _describe_attempts(self) -> list[str]:
         is_rerun_blocked = bool(self.finding.no_rerun_reason)
         return self._attempts.describe(self._audience, is_rerun_blocked=is_rerun_blocked)
+
+    def _describe_scripts_for_dead_run(self) -> Iterator[str]:
+        """Yield how to rerun a job whose process only the operator can see."""
+        situation = self.finding.situation
+        if situation is None or not may_have_died(situation.run) or not self._workspace.is_live:
+            return
+        for action in self._registry:
+            if not isinstance(action, ScriptAction) or not action.applies_to(situation):
+                continue
+            with suppress(PreconditionError):
+                fix = Fix(action=action.name, arguments=action.suggest(situation) or {})
+                argv = ["sre-copilot", "propose", self.incident, fix.action, *fix.argument_words]
+                yield f"If its process is gone, ask for the rerun: {shlex.join(argv)}"
 
     def _describe_scripts_for_other_jobs(self, cause: Cause | None) -> Iterator[str]:
         """Yield a hint for each script that fixes this cause, but is not set up for this job."""

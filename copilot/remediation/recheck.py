@@ -18,6 +18,7 @@ from copilot.remediation.vetting import vet_fix
 from copilot.remediation.writes import WritePlanner
 from copilot.triage.rerun_blockers import find_rerun_blocker
 from copilot.triage.scope.inventory import build_inventory, fetch_run_history
+from copilot.triage.scope.log_silence import find_running_blocker, may_have_died
 from copilot.workspace.workspace import WorkspaceConnection
 from tools.actions.airflow.task_action import fetch_dag_run
 from tools.actions.base import EvidenceUnavailableError
@@ -99,7 +100,9 @@ async def _find_no_rerun_reason(situation: Situation, tool_client: ToolClient) -
         if task.state == "running":
             return f"{situation.task.id} is running again."
     if current.state == "running":
-        return f"{run.id} is still running."
+        if may_have_died(current) and current.where != run.where:
+            return f"{run.id} has grown since the review, so {run.job} is still running."
+        return find_running_blocker(current, inventory)
     if current.broke:
         return await find_rerun_blocker(current, inventory, tool_client)
     # A run may stand in for a day on which its job never ran.

@@ -25,6 +25,7 @@ from copilot.remediation.steps import describe_check_again, is_held_up
 from copilot.remediation.value_checks import confirm_values
 from copilot.triage.diagnose import run_triage
 from copilot.triage.finding import Finding
+from copilot.triage.scope.inventory import build_inventory
 from copilot.workspace.workspace import WorkspaceConnection
 from tools.actions.base import MISSING_INPUT_CAUSES
 from tools.actions.plan import VerificationCheck
@@ -107,11 +108,29 @@ async def _triage_again(scope: Scope, report: Report, connection: WorkspaceConne
         ignore_past_delays=report.cause not in SLOWNESS_CAUSES,
     )
     finding = await triage(scope)
+    if finding.unmatched_name and report.job and await _was_overwritten(report, connection):
+        finding = await triage(parse_scope(report.job))
+    late_table = report.origin.asset if report.origin and report.cause == "stale_upstream" else None
+    if late_table and report.day and finding.diagnosis.status != "diagnosed":
+        # The incident's run may be only the last one before the gap, so check the table's day.
+        of_day = await triage(parse_scope(f"{late_table} {report.day}"))
+        if of_day.diagnosis.status != "inconclusive":
+            finding = of_day
     if finding.failed_run and finding.no_rerun_reason:
         job_finding = await triage(parse_scope(finding.failed_run.job))
         if job_finding.diagnosis.status == "healthy":
             return job_finding
     return finding
+
+
+async def _was_overwritten(report: Report, connection: WorkspaceConnection) -> bool:
+    """Return whether a later dbt command has replaced the result of the incident's node."""
+    inventory = await build_inventory(parse_scope(report.job or ""), connection.tool_client)
+    node = (report.run or "").partition("/")[2]
+    return any(
+        run.traits.runs_models and run.id != report.run and run.id.partition("/")[2] == node
+        for run in inventory.history.runs
+    )
 
 
 def _choose_fix_to_renew(

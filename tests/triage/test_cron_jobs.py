@@ -155,6 +155,38 @@ def test_a_log_in_local_time_is_not_late(project):
     assert project.ask("status")["status"] == "healthy"
 
 
+def propose_after_silence(project, written):
+    project.write("logs/pull_tides.log", good_runs(9, 2) + opening(1), written)
+    report = project.ask("diagnose")
+    assert (report["cause"], report["proposals"]) == ("hung", [])
+    command = report["advice"][-1].partition("sre-copilot ")[2]
+    project.cli(*command.split(), cwd=project.folder)
+    return project.ask("show", report["incident"])
+
+
+def test_a_job_that_was_killed_is_rerun_on_the_operators_word(project):
+    report = propose_after_silence(project, night(1))
+    [proposal] = report["proposals"]
+    assert proposal["arguments"] == {"date": str(day(1))}
+    assert any("two copies" in caution for caution in proposal["cautions"])
+    done = project.ask("approve", report["incident"], "--digest", proposal["digest"])
+    assert done["proposals"][0]["state"] == "verified"
+    assert project.ask("status")["status"] == "healthy"
+
+
+def test_a_job_that_is_writing_its_log_is_not_rerun(project):
+    assert propose_after_silence(project, NOON)["proposals"] == []
+
+
+def test_a_rerun_is_withdrawn_if_the_log_grows(project):
+    report = propose_after_silence(project, night(1))
+    text = good_runs(9, 2) + opening(1) + f"{night(1):%F} 11:00:00 INFO page 2\n"
+    project.write("logs/pull_tides.log", text, NOON - timedelta(hours=1))
+    digest = report["proposals"][0]["digest"]
+    project.cli("approve", report["incident"], "--digest", digest, cwd=project.folder)
+    assert (project.folder / "logs/pull_tides.log").read_text() == text
+
+
 DBT_OUTPUT = """\
 04:00:00  Running with dbt=1.9.1
 04:00:01  1 of 1 ERROR creating sql table model main.tides ........ [ERROR in 0.10s]
@@ -198,3 +230,9 @@ def test_a_later_build_of_the_model_closes_captured_output(dbt_project, model, h
     write_dbt_results(dbt_project, "success", night(1) + timedelta(hours=hours), model)
     assert (dbt_project.ask("status")["status"] == "healthy") == is_fixed
     assert (dbt_project.ask("diagnose")["status"] == "healthy") == is_fixed
+
+
+def test_an_incident_recovers_when_its_dbt_result_has_been_overwritten(dbt_project):
+    incident = dbt_project.ask("diagnose")["incident"]
+    write_dbt_results(dbt_project, "success", NOON)
+    assert dbt_project.ask("resume", incident)["recovery"]["state"] == "recovered"

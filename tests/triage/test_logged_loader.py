@@ -192,3 +192,15 @@ def test_how_a_name_was_read_is_not_the_next_step(build, cli, tmp_path):
     report = build(failed=[1])("diagnose", "why did fetsh fail?")
     assert any("taken to mean" in advice for advice in report["advice"])
     assert "taken to mean" not in cli("report", "--chat", cwd=tmp_path).out
+
+
+def test_a_missed_load_that_is_made_by_hand_recovers(build, tmp_path):
+    ask = build(skipped=[1])
+    report = ask("diagnose", "why is raw.visits late")
+    assert "fetch did not run" in report["summary"]
+    assert ask("resume", report["incident"])["recovery"]["state"] == "waiting"
+    write_log(tmp_path, 1, f"INFO {WROTE}", "INFO fetch finished successfully")
+    with duckdb.connect(tmp_path / "lake.duckdb") as lake:
+        lake.execute("INSERT INTO raw.visits SELECT i, ? FROM range(200) AS a(i)", [day(1)])
+        lake.execute("CREATE OR REPLACE TABLE clean.visits AS FROM raw.visits")
+    assert ask("resume", report["incident"])["recovery"]["state"] == "recovered"
