@@ -69,9 +69,20 @@ async def load_contents(context: DetectionContext) -> Contents | None:
     health = await context.load_health()
     is_asked = scope.is_about_contents or _may_be_about_data(health, context.subject)
     is_asked = is_asked or bool(context.open_remark)
+    if not is_asked and _is_explained_by_failure(health):
+        return None
     if is_asked or _has_other_reason(health) or await _list_changed_free_tables(health):
         return await fetch_contents(health)
     return None
+
+
+def _is_explained_by_failure(health: HealthContext) -> bool:
+    """Return whether the question only says that data is stale, and a job that feeds it failed."""
+    if set(health.inventory.scope.complaints) != {"stale"}:
+        return False
+    history = health.inventory.history
+    tables = health.lineage.traverse(health.asked_tables, "upstream")
+    return any(history.list_open_failures(history.list_writers(table)) for table in tables)
 
 
 async def find_fresh_changes(health: HealthContext) -> dict[str, SqlChange]:

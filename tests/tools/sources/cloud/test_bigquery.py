@@ -192,3 +192,11 @@ def test_late_data_says_whether_its_files_landed_and_who_loads_them(incident, as
     assert advice[1].startswith(
         "ingest@acme-prod.iam.gserviceaccount.com usually loads bronze.orders_raw at about 01:"
     )
+
+
+def test_no_values_are_compared_for_a_table_that_an_upstream_failure_left_stale(incident, ask):
+    cloud = incident()
+    assert ask("gold.daily_revenue is stale, why?")["cause"] == "executor_oom"
+    queries = [request.body["query"] for request in list_queries(cloud)]
+    assert queries
+    assert [sql for sql in queries if f"`{PROJECT}.gold.daily_revenue`" in sql] == []
