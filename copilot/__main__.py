@@ -17,6 +17,9 @@ _PIPE_BYTES = 64 * 1024
 
 def main() -> None:
     """Prepare the interpreter for a quick start, and run the command line."""
+    exit_codes: list[int] = []
+    # It is registered first, so it runs after every library's own clean-up.
+    atexit.register(_skip_teardown, exit_codes)
     try:
         sys.unraisablehook = _handle_unraisable_error
         _put_own_packages_first()
@@ -29,6 +32,23 @@ def main() -> None:
     except KeyboardInterrupt:
         _report_interrupt()
         sys.exit(_EXIT_INTERRUPTED)
+    except SystemExit as request:
+        if isinstance(request.code, int):
+            exit_codes.append(request.code)
+        raise
+
+
+def _skip_teardown(exit_codes: list[int]) -> None:
+    """End the process without freeing thousands of modules, if the command ended in good order."""
+    if not exit_codes:
+        return
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except OSError:
+        # Python reports a stream that is broken.
+        return
+    os._exit(exit_codes[0])
 
 
 def _put_own_packages_first() -> None:
@@ -47,7 +67,6 @@ def _postpone_garbage_collection() -> None:
 
     gc.set_threshold(_ALLOCATIONS_BEFORE_FIRST_COLLECTION)
     gc.callbacks.append(collect_at_usual_rate)
-    atexit.register(gc.freeze)
 
 
 def _run_command_line() -> None:

@@ -65,7 +65,7 @@ def open_tui(target: TargetOptions, model: str | None, incident: str | None) -> 
 
 
 def _run_tui(load_options: Callable[[], LaunchOptions]) -> None:
-    """Run the TUI, and exit. `load_options` is called on another thread, after the first frame."""
+    """Run the TUI, and exit. `load_options` is called on another thread."""
     from copilot.tui.app import CopilotApp
 
     context = click.get_current_context()

@@ -6,6 +6,7 @@ the command line applies them.
 """
 
 import dataclasses
+import sys
 from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any
@@ -20,6 +21,8 @@ def defer_class_builds() -> None:
     """Make the classes that are imported from now on do their slow set-up at first use."""
     _defer_dataclass_methods()
     _defer_validators()
+    # httpx loads its own command line, with Pygments, unless that import fails.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 
 def _defer_validators() -> None:

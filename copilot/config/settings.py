@@ -102,14 +102,15 @@ class Settings(SettingsSection):
     """The contents of a checkout's settings file, or of one profile."""
 
     name: str | None = None
-    estate: EstateSettings = EstateSettings()
-    google: GoogleSettings = GoogleSettings()
-    dbt: DbtSettings = DbtSettings()
-    screens: ModelFilterSettings = ModelFilterSettings()
+    # The empty tables are not validated, since that would build their validators at import.
+    estate: EstateSettings = EstateSettings.model_construct()
+    google: GoogleSettings = GoogleSettings.model_construct()
+    dbt: DbtSettings = DbtSettings.model_construct()
+    screens: ModelFilterSettings = ModelFilterSettings.model_construct()
     tickets: TicketSettings | None = None
-    access: AccessSettings = AccessSettings()
-    peers: PeerSettings = PeerSettings()
-    server: ServerSettings = ServerSettings()
+    access: AccessSettings = AccessSettings.model_construct()
+    peers: PeerSettings = PeerSettings.model_construct()
+    server: ServerSettings = ServerSettings.model_construct()
     restricted: tuple[RestrictedSource, ...] = ()
     signatures: tuple[str, ...] = ()
     read_only: bool = False

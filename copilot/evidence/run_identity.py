@@ -8,21 +8,26 @@ import re
 from datetime import UTC, datetime, timedelta
 
 from copilot.evidence.run_data import find_run_data
+from policies.patterns import compile_lazily
 from tools.records import Run
 
 _UNKNOWN_TIME = datetime.fromtimestamp(0, UTC)
 CLOCK_SKEW = timedelta(seconds=5)
 # An argument that names a time of day: "--hour=03", "--start=2026-03-17T03:00".
-_TIME_OF_DAY = re.compile(r"(?:^|[-_.])(?:hour|hr|hh)=|=.*\d\d[t ]\d\d(?::?\d\d|$)", re.IGNORECASE)
+_TIME_OF_DAY = compile_lazily(
+    r"(?:^|[-_.])(?:hour|hr|hh)=|=.*\d\d[t ]\d\d(?::?\d\d|$)", re.IGNORECASE
+)
 # An argument that chooses what a shared program works on: "--job=orders", "--country=de".
-_SELECTOR = re.compile(
+_SELECTOR = compile_lazily(
     r"(?:job|task|step|module|pipeline|entity|table|country|market|tenant|customer|shard)"
     r"(?:[-_]?(?:name|id|code))?"
 )
 # Any other argument whose value is a plain word, as in "--region=baltic", chooses data too,
 # unless it only says how to run.
-_PLAIN_WORD = re.compile(r"(?!(?:true|false|yes|no|on|off)$)[a-z][a-z_-]*\d{0,2}", re.IGNORECASE)
-_TUNING = re.compile(
+_PLAIN_WORD = compile_lazily(
+    r"(?!(?:true|false|yes|no|on|off)$)[a-z][a-z_-]*\d{0,2}", re.IGNORECASE
+)
+_TUNING = compile_lazily(
     r"mode|format|level|log|strategy|compress|codec|encoding|queue|pool|master|account|user|tier"
     r"|engine|profile|version|image|branch|policy|priority|disposition|join|delimiter|run|attempt"
     r"|mem|size|machine|timezone|tz|reason|trigger"

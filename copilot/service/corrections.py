@@ -6,38 +6,39 @@ from collections.abc import Container
 from copilot.domain.report import Proposal, Report
 from copilot.knowledge.rules import MAX_RULE_LENGTH, normalize_rule
 from copilot.triage.logs.multiline import strip_log_prefix
+from policies.patterns import compile_lazily
 from tools.causes import CAUSES, Cause
 from tools.names import slugify
 
 # Words just before a phrase that negate it: "not really skew". They include "it would create
 # duplicates", which is a worry about the fix and not a cause.
-_NEGATION_BEFORE = re.compile(
+_NEGATION_BEFORE = compile_lazily(
     r"(?:n't|\b(?:not|no|never|instead of|rather than|would|will|creates?|risks?))"
     r"\s+(?:\w+\s+){0,2}$"
 )
 # Words just after a phrase that dismiss it: "the quota is fine".
-_DISMISSAL_AFTER = re.compile(
+_DISMISSAL_AFTER = compile_lazily(
     r" (?:\w+ )?(?:is|was|are|were|looks?)(?:n't| not| fine| ok\w*| too)\b"
 )
 # A size that is asked for: "use 20g", or "make it 512" at the end of a clause.
-_REQUESTED_SIZE = re.compile(
+_REQUESTED_SIZE = compile_lazily(
     r"\b(?:use|try|give it|needs?|make it|to|at least)\s+(?P<number>\d+)"
     r"(?: ?(?P<unit>[gm])i?b?\b|(?=[.,;!]?$|[,;] ))"
 )
 # An objection to a fix's size, and not to the fix itself: "16g is not enough".
-_SIZE_OBJECTION = re.compile(
+_SIZE_OBJECTION = compile_lazily(
     r"enough|too (?:small|little|low|big|large|much|high)|\b\d+ ?[gm]i?b?\b", re.IGNORECASE
 )
 # An order not to use the fix: "never rerun it", but not "don't page anyone".
-_PROHIBITION = re.compile(
+_PROHIBITION = compile_lazily(
     r"\b(?:never|don'?t|do not)\b(?! (?:page|wake|notify|tell|call))", re.IGNORECASE
 )
 # For example: spark.executor.memory=20g
-_ASSIGNMENT = re.compile(r"([\w.-]+)=([\w.:-]*\w)")
+_ASSIGNMENT = compile_lazily(r"([\w.-]+)=([\w.:-]*\w)")
 # For example: java.lang.OutOfMemoryError
-_EXCEPTION_NAME = re.compile(r"[\w.]+(?:Error|Exception)\b")
+_EXCEPTION_NAME = compile_lazily(r"[\w.]+(?:Error|Exception)\b")
 # A part of a log line with no numbers or brackets, which change from run to run.
-_STABLE_TEXT = re.compile(r"[^\d`\[\]]{12,}")
+_STABLE_TEXT = compile_lazily(r"[^\d`\[\]]{12,}")
 _MAX_LOG_PHRASE_LENGTH = 120
 _MB_PER_GB = 1024
 

@@ -1,4 +1,4 @@
-"""The Textual app. It draws its first frame before it imports the rest, which is slow to load."""
+"""The Textual app. It draws its first frame while it imports the rest, which is slow to load."""
 
 from __future__ import annotations
 
@@ -52,8 +52,8 @@ class CopilotApp(App[CopilotError]):
         yield Static("[b]q[/b] Quit", classes="bar")
 
     def on_mount(self) -> None:
-        """Start loading the main screen after the first frame is drawn."""
-        self.call_after_refresh(lambda: self.run_worker(self._open_main_screen()))
+        """Start loading the main screen, while the first frame is drawn."""
+        self.run_worker(self._open_main_screen())
 
     async def _open_main_screen(self) -> None:
         try:

@@ -2,26 +2,27 @@
 
 import re
 
+from policies.patterns import compile_lazily
 from tools.records import Commit, MeasureShift
 
-_FEWER = re.compile(
+_FEWER = compile_lazily(
     r"\b(?:exclud(?:e[sd]?|ing)|filter(?:s|ed|ing)? out|leav(?:es?|ing) out|omit(?:s|ted|ting)?"
     r"|(?:stop(?:s|ped)?|no longer|do(?:es)? ?n[o']t) (?:count|includ|report)\w*"
     r"|only (?:count|include)s?|(?:count|include)s? only|net of"
     r"|(?:will|should|expect(?:ed)? to) (?:fall|drop|shrink|decrease|go down|be lower))\b",
     re.IGNORECASE,
 )
-_MORE = re.compile(
+_MORE = compile_lazily(
     r"\b(?:includ(?:e[sd]?|ing)|also counts?|starts? counting"
     r"|(?:will|should|expect(?:ed)? to) (?:rise|grow|increase|go up|be higher))\b",
     re.IGNORECASE,
 )
-_EITHER_WAY = re.compile(
+_EITHER_WAY = compile_lazily(
     r"\b(?:redefin\w+|new definition|(?:chang|updat)\w+ (?:the )?definition|restate[sd]?"
     r"|(?:figures|totals|numbers) will change)\b",
     re.IGNORECASE,
 )
-_PERCENT = re.compile(r"(\d{1,4}(?:\.\d+)?) ?(?:%|percent)")
+_PERCENT = compile_lazily(r"(\d{1,4}(?:\.\d+)?) ?(?:%|percent)")
 _MAX_UNSTATED_CHANGE = 0.35
 """A filter that was meant for a few rows, and took more than this, has probably gone wrong."""
 _STATED_MARGIN = 1.5

@@ -7,23 +7,26 @@ from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
+from policies.patterns import compile_lazily
 from tools.sources.parsers.times import find_log_time
 
 TextKind = Literal["log", "unknown_runs", "other"]
 
 
 def _compile_suffixes(*alternatives: str) -> re.Pattern[str]:
-    return re.compile(rf"\.(?:{'|'.join(alternatives)})$")
+    return compile_lazily(rf"\.(?:{'|'.join(alternatives)})$")
 
 
 # For example, the ".1.gz" of "app.log.1.gz".
-_STORAGE_SUFFIXES = re.compile(r"(?:\.(?:gz|bz2|xz|zstd?|\d+|bak|orig|example|sample|template))+$")
-_LOG_NAME = re.compile(r"\.(?:log|out|err)\b|^(?:std(?:out|err)|syslog|driveroutput)")
-_MANUAL_NAME = re.compile(
+_STORAGE_SUFFIXES = compile_lazily(
+    r"(?:\.(?:gz|bz2|xz|zstd?|\d+|bak|orig|example|sample|template))+$"
+)
+_LOG_NAME = compile_lazily(r"\.(?:log|out|err)\b|^(?:std(?:out|err)|syslog|driveroutput)")
+_MANUAL_NAME = compile_lazily(
     r"(?:readme|licen[cs]e|copying|notice|authors|changelog|contributing|codeowners|runbook"
     r"|playbook|troubleshooting|faq)(?:[-_.][\w.-]*)?"
 )
-_PROJECT_FILE_NAME = re.compile(
+_PROJECT_FILE_NAME = compile_lazily(
     r"(?:makefile|dockerfile|jenkinsfile|procfile|pipfile|crontab|version|py\.typed"
     r"|(?:requirements|constraints|packages)[\w-]*\.txt)"
 )
@@ -36,7 +39,7 @@ _MEDIA_NAME = _compile_suffixes(
     "png|jpe?g|gif|svg|webp|bmp|ico|tiff?|heic|mp[34]|mov|ttf|woff2?|drawio",
     "pdf|docx?|pptx?|od[tp]|jar|war|whl|egg|class|so",
 )
-_PROSE_NAME = re.compile(r"\.(?:md|markdown|rst|adoc|html?)$|^(?:notes?|todo)(?:\.txt)?$")
+_PROSE_NAME = compile_lazily(r"\.(?:md|markdown|rst|adoc|html?)$|^(?:notes?|todo)(?:\.txt)?$")
 _STRUCTURED_NAME = _compile_suffixes("ya?ml|xml|json")
 _TABLE_NAME = _compile_suffixes("csv|tsv")
 _EXPORT_NAME = _compile_suffixes("json|jsonl|ndjson|ya?ml|csv|tsv")
@@ -45,15 +48,15 @@ _EVIDENCE_NAME = _compile_suffixes(
     "zip|tar|tgz|gz|bz2|xz|zstd?|7z|rar|lz4|lzf|lzo|lzma|snappy|br|z|gpg|pgp|age|enc",
 )
 # 7-Zip, RAR, LZ4, Spark's LZ4, Snappy, `compress`, OpenSSL and systemd's journal.
-_PACKED_START = re.compile(r'7z|Rar!|\x04"M\x18|LZ4Block|.SNAPPY|\x1f|Salted__|LPKSHHRH')
-_LONG_TEXT = re.compile(r"[ -~\t\r\n]{40}")
+_PACKED_START = compile_lazily(r'7z|Rar!|\x04"M\x18|LZ4Block|.SNAPPY|\x1f|Salted__|LPKSHHRH')
+_LONG_TEXT = compile_lazily(r"[ -~\t\r\n]{40}")
 
 _OUTCOME_WORD = (
     r"(?:[a-z_]*(?:fail|error|succe|cancel)|done|complete|finished|running|queued|pending|killed"
     r"|abort|crash|dead|terminated|timed?[_ ]?out|fatal|critical|oom)"
 )
 # For example, `"state": "FAILED"`, `phase: Running`, `exitCode: 1` or `<failure message=`.
-_RUN_FIELD = re.compile(
+_RUN_FIELD = compile_lazily(
     rf"""(?:state|status|phase|result|outcome|conclusion|eventType)["']?\s?[:=>]\s?["']?{_OUTCOME_WORD}"""
     r"""|(?:exit|return)[_ ]?(?:code|status)["']?: ?-?\d"""
     r"""|\b(?:success|succeeded|ok)["']?: ?false|\bfailed["']?: ?(?:true|[1-9])"""
@@ -61,14 +64,14 @@ _RUN_FIELD = re.compile(
     r"|<(?:failure|error) message=|Traceback \(most recent call last\)",
     re.IGNORECASE,
 )
-_OUTCOME_CELL = re.compile(
+_OUTCOME_CELL = compile_lazily(
     r"""(?:^|[,;\t])"?(?:\w*fail(?:ed|ure)|error|success|succeeded|killed)"?(?:[,;\t\r]|$)""",
     re.IGNORECASE | re.MULTILINE,
 )
-_EXCEPTION = re.compile(r"[a-z](?:Error|Exception): \S")
-_MESSAGE_HEADING = re.compile(r"message|msg|payload|severity|\blog\b|_raw", re.IGNORECASE)
+_EXCEPTION = compile_lazily(r"[a-z](?:Error|Exception): \S")
+_MESSAGE_HEADING = compile_lazily(r"message|msg|payload|severity|\blog\b|_raw", re.IGNORECASE)
 # For example, "02:00:00" near the start of a line, as dbt and syslog write it.
-_CLOCK_AT_START = re.compile(r"\W{0,3}(?:\d?m|[A-Z]\w\w +\d+ |[IWEF]\d{4} )?\d\d:\d\d:\d\d")
+_CLOCK_AT_START = compile_lazily(r"\W{0,3}(?:\d?m|[A-Z]\w\w +\d+ |[IWEF]\d{4} )?\d\d:\d\d:\d\d")
 _PROBED_LINES = 200
 _MIN_TIMED_LINES = 2
 _MAX_PROBED_LENGTH = 1 << 16

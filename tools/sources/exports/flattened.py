@@ -3,23 +3,25 @@
 import re
 from itertools import pairwise
 
-_TIME = re.compile(
+from policies.patterns import compile_lazily
+
+_TIME = compile_lazily(
     r"(?<!\S)(?:\x1b\[0m)?\[?(?:\d{2,4}[-/]\d\d[-/]\d\d(?:T|,? ))?"
     r"\d\d:\d\d:\d\d(?:[.,]\d++)?+(?:Z|[+-][\d:]{4,5})?"
 )
 # What stands before a time that is a value in a message, or that starts a relayed line.
-_LEADS_TO_VALUE = re.compile(
+_LEADS_TO_VALUE = compile_lazily(
     r"(?:\b(?:at|on|since|from|to|until|for|by|of|is|was|and|before|after|than|date|time)"
     r"|[,=(<>]|(?i:time|date|at):) +\Z"
 )
 # The end of a logger's prefix. Whatever follows it is that line's message.
-_ENDS_PREFIX = re.compile(
+_ENDS_PREFIX = compile_lazily(
     r"(?:[A-Z] -|Subtask:|\[base\]|\bb['\"]|^\W*[\d:.,TZ/ +-]{8,}+[\]|]?|\]:) *\Z"
 )
 _PYTHON_FRAME = r'File "[^"]{1,300}", line \d+(?:, in [\w<>.]+)?'
 _JVM_FRAME = r"at [\w$/@.-]{1,300}\.[\w$<>]{1,200}+\([^()]{0,100}\)(?: ~?\[[^\]]{0,100}\])?"
 _DBT_HEADING = r"(?:[A-Z][a-z]+ Error|Failure) in (?:[a-z_]+ ){1,2}[\w.-]+ \([^()\s]+\)"
-_WHOLE_LINE = re.compile(
+_WHOLE_LINE = compile_lazily(
     rf"(?<![^\s'\"])(?:(?P<python>{_PYTHON_FRAME})|(?P<jvm>{_JVM_FRAME}|\.\.\. \d+ more)"
     rf"|{_DBT_HEADING}|Traceback \(most recent call last\):"
     r"|During handling of the above exception, another exception occurred:"
@@ -28,9 +30,9 @@ _WHOLE_LINE = re.compile(
     r"|Completed with \d+ errors?[\w ,]{0,60}:|Done\. PASS=\d+(?: [A-Z-]+=\d+)+"
     r"|compiled (?:[Cc]ode|SQL) at \S+)(?!\S)"
 )
-_STARTS_JVM_LINE = re.compile(r"(?<= )(?:Caused by: |Exception in thread \")")
+_STARTS_JVM_LINE = compile_lazily(r"(?<= )(?:Caused by: |Exception in thread \")")
 # The exception below a traceback's last line of code.
-_RAISED = re.compile(
+_RAISED = compile_lazily(
     r"(?<= )(?<!raise )(?<!except )"
     r"(?:(?:\w+\.)+[A-Z]\w+:|[\w.]*(?:Error|Exception|Exit|Interrupt|Timeout):?)(?!\S)"
 )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from policies.patterns import compile_lazily
 from policies.sql_scanner import SqlPiece
 from tools.sources.parsers.sql_text import join_pieces
 
@@ -28,7 +29,7 @@ _TIME_FORMS = r"""
 """
 # Spark reads typed literals such as DATE 'yesterday' from the clock.
 _RELATIVE_LITERAL = r"(?:date|timestamp)\s*'(?:today|yesterday|tomorrow|now)'"
-_CLOCK = re.compile(
+_CLOCK = compile_lazily(
     rf"(?<![\w.@$]) (?: (?P<date>{_DATE_FORMS} | {_RELATIVE_LITERAL}) | {_TIME_FORMS} )",
     re.IGNORECASE | re.VERBOSE,
 )

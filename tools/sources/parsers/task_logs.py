@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 from urllib.parse import unquote
 
+from policies.patterns import compile_lazily
 from tools.names import slugify
 from tools.records import Log
 from tools.records.runs import LogEnding
@@ -19,25 +20,27 @@ MAX_UNSAMPLED_LOGS = 200
 _OPENING_CHARS = 6000
 _LAST_LINES = 12
 # A file system that forbids colons drops them, or puts another character in their place.
-_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d)\D?(\d\d)\D?(\d\d)(\.\d+)?(?:([+-]\d\d)\D?(\d\d))?")
+_TIME = compile_lazily(
+    r"(\d{4}-\d\d-\d\d)[T ](\d\d)\D?(\d\d)\D?(\d\d)(\.\d+)?(?:([+-]\d\d)\D?(\d\d))?"
+)
 # Airflow 2.3 and later. The web page's download joins the same parts with underscores.
-_NAMED_PATH = re.compile(
+_NAMED_PATH = compile_lazily(
     r"(?:dag_id=(?P<dag>[^/]+?)[/_])?(?:run_id=(?P<run>[^/]+?)[/_])?task_id=(?P<task>[^/]+?)[/_]"
     r"(?:map_index=(?P<index>-?\d{1,9})[/_])?attempt=(?P<attempt>\d{1,6})"
 )
 # Airflow 1, and 2 before 2.3: "sales/load/2026-03-17T00:00:00+00:00/1.log".
-_DATED_PATH = re.compile(
+_DATED_PATH = compile_lazily(
     r"(?:^|/)(?P<dag>[^/]+)/(?P<task>[^/]+)/(?P<run>\d{4}-\d\d-\d\dT[^/]+)"
     r"/(?P<attempt>\d{1,6})\.log"
 )
-_TASK_INSTANCE = re.compile(
+_TASK_INSTANCE = compile_lazily(
     r"(?:Running|Dependencies all met for)[^<\n]{0,60}<TaskInstance: (?P<name>[\w.-]+) "
     r"(?P<run>\S+(?: \d\d:\S+)?) (?:map_index=(?P<index>\d{1,9}) )?\["
 )
-_EXECUTING = re.compile(
+_EXECUTING = compile_lazily(
     r"Executing <(?:Task|Mapped)\(\S+\): (?P<task>[\w.-]+)> on (?P<logical>\d{4}-[^\n]{15,30})"
 )
-_ATTEMPT = re.compile(r"Starting attempt (?P<attempt>\d{1,6}) of")
+_ATTEMPT = compile_lazily(r"Starting attempt (?P<attempt>\d{1,6}) of")
 
 # Airflow 3 logs no "Marking task as", so an operator's last words stand for it.
 _STATEMENTS: dict[str, LogEnding] = {
@@ -50,9 +53,9 @@ _STATEMENTS: dict[str, LogEnding] = {
     "Marking task as UP_FOR_RETRY": "failed",
     "Task failed with exception": "failed",
 }
-_BAD_STATUS = re.compile(r"(?:code|status|signal|rc)\W{1,3}[1-9]|critical|severe|terminated")
-_RUNNER_LINE = re.compile(r"\{(?:\w+_runner|local_task_job|taskinstance)\.py:\d+\} INFO")
-_DBT_ERRORS = re.compile(r" ERROR=[1-9]")
+_BAD_STATUS = compile_lazily(r"(?:code|status|signal|rc)\W{1,3}[1-9]|critical|severe|terminated")
+_RUNNER_LINE = compile_lazily(r"\{(?:\w+_runner|local_task_job|taskinstance)\.py:\d+\} INFO")
+_DBT_ERRORS = compile_lazily(r" ERROR=[1-9]")
 
 
 def identify_task(log: Log, head: str) -> Log:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from policies.masking.masker import mask_and_cut
+from policies.patterns import compile_lazily
 from tools.records import SparkMetrics, SparkStage
 
 MAX_NAME_LENGTH = 80
@@ -18,7 +19,7 @@ _MAX_ERROR_LENGTH = 100_000
 _MAX_SETTING_LENGTH = 40
 _MAX_DISTINCT_REASONS = 100
 # Other properties differ in every run, or may hold secrets.
-_TUNING_PROPERTY = re.compile(
+_TUNING_PROPERTY = compile_lazily(
     r"spark\.(?:(?:executor|driver)\.(?:memory|memoryOverhead(?:Factor)?|cores|instances)"
     r"|executor\.pyspark\.memory|driver\.maxResultSize|task\.cpus|speculation|default\.parallelism"
     r"|memory\.(?:fraction|offHeap\.(?:size|enabled))"
@@ -27,13 +28,13 @@ _TUNING_PROPERTY = re.compile(
     r"|adaptive\.(?:enabled|skewJoin\.enabled|coalescePartitions\.enabled)))"
 )
 # Scaling down and shutting down remove executors too, and that is no loss.
-_RELEASED_EXECUTOR = re.compile(
+_RELEASED_EXECUTOR = compile_lazily(
     r"killed by (?:the )?driver|\bidle\b|scal(?:e|ing)[ _-]?down|downscal|requested? to kill"
     r"|finished decommissioning|deleted by (?:a user or )?the framework|driver (?:terminated|"
     r"commanded)|exited with code 0\b|exit (?:code|status):? 0\b|^executor decommission\.?$",
     re.IGNORECASE,
 )
-_NUMBER = re.compile(r"\d+")
+_NUMBER = compile_lazily(r"\d+")
 
 
 def select_settings(properties: Mapping[str, object]) -> dict[str, str]:

@@ -1,49 +1,53 @@
 """Splits Airflow's output into the attempts of tasks, and the DAG runs that a scheduler ended."""
 
-import re
 from collections.abc import Iterable
 
+from policies.patterns import compile_lazily
 from tools.names import slugify
 from tools.sources.logs.splitting.base import Ending, LoggedRun, Mark, Splitter
 from tools.sources.parsers.airflow import NOT_MAPPED, format_task_title, parse_logged_retries
 from tools.sources.parsers.times import find_log_time
 
 # These four patterns are also given to RE2.
-_START = re.compile(
+_START = compile_lazily(
     r"Dependencies all met for .*\[queued\]|Starting attempt \d|Executing <(?:Task|Mapped)\("
     r"|Running <TaskInstance: .*\[running\]|DAG bundles loaded|Executing workload"
     r"|task_id=[^/\s]+/(?:map_index=\d+/)?attempt=\d+\.log"
 )
-_TASK_END = re.compile(
+_TASK_END = compile_lazily(
     r"Marking task as [A-Z]|Task instance in (?:success|failure) state|Done\. Returned value was"
     r"|(?:Task|Workload) finished.*final_state"
 )
-_EXCEPTION = re.compile(r"Task failed with exception")
-_SCHEDULER = re.compile(
+_EXCEPTION = compile_lazily(r"Task failed with exception")
+_SCHEDULER = compile_lazily(
     r"Marking run <?DagRun |DagRun Finished: |TaskInstance Finished: .* state=failed"
     r"|Detected zombie job|Detected a task instance without a heartbeat"
     r"|[Ee]xecutor .*task instance <TaskInstance.* finished"
 )
-_SIGNS = re.compile(r"\.py:\d+\} |airflow|dag_id|DagRun|TaskInstance|Marking task as|DAG bundles")
-_SUCCESS = re.compile(
+_SIGNS = compile_lazily(
+    r"\.py:\d+\} |airflow|dag_id|DagRun|TaskInstance|Marking task as|DAG bundles"
+)
+_SUCCESS = compile_lazily(
     r"as (?:SUCCESS|SKIPPED)|success state|Returned value|state\W+(?:\w+\.)?(?:success|SUCCESS)"
     r"|> successful"
 )
-_PAUSE = re.compile(r"(?i)(?:as |final_state\W+(?:\w+\.)?)(?:up_for_reschedule|deferred)")
+_PAUSE = compile_lazily(r"(?i)(?:as |final_state\W+(?:\w+\.)?)(?:up_for_reschedule|deferred)")
 
 _NAME_PATTERNS = (
-    re.compile(
+    compile_lazily(
         r"<TaskInstance: (?P<instance>[\w.-]+) (?P<run>\S+)"
         r"(?: map_index=(?P<index>\d+))? \["
     ),
-    re.compile(r"DagRun (?P<dag>[\w.-]+) @ .{10,40}?: (?P<run>[^\s,>]+)"),
-    re.compile(r"Executing <\w+\(\w+\): (?P<task>[\w.-]+)>"),
-    re.compile(r"""(?:\bdag_id|DAG Id)["']?(?:=|: ?)["']?(?P<dag>[\w.-]+)"""),
-    re.compile(r"""\btask_id["']?(?:=|: ?)["']?(?P<task>[\w.-]+)"""),
-    re.compile(r"""(?:\brun_id|Run Id)["']?(?:=|: ?)["']?(?P<run>[\w.:+-]+)"""),
-    re.compile(r"""\bmap_index["']?(?:=|: ?)(?P<index>\d+)"""),
-    re.compile(r"""(?:Starting attempt |/attempt=|\btry_number["']?(?:=|: ?))(?P<attempt>\d+)"""),
-    re.compile(r"\bexecution_date=(?P<date>\d{8}T\d{6})"),
+    compile_lazily(r"DagRun (?P<dag>[\w.-]+) @ .{10,40}?: (?P<run>[^\s,>]+)"),
+    compile_lazily(r"Executing <\w+\(\w+\): (?P<task>[\w.-]+)>"),
+    compile_lazily(r"""(?:\bdag_id|DAG Id)["']?(?:=|: ?)["']?(?P<dag>[\w.-]+)"""),
+    compile_lazily(r"""\btask_id["']?(?:=|: ?)["']?(?P<task>[\w.-]+)"""),
+    compile_lazily(r"""(?:\brun_id|Run Id)["']?(?:=|: ?)["']?(?P<run>[\w.:+-]+)"""),
+    compile_lazily(r"""\bmap_index["']?(?:=|: ?)(?P<index>\d+)"""),
+    compile_lazily(
+        r"""(?:Starting attempt |/attempt=|\btry_number["']?(?:=|: ?))(?P<attempt>\d+)"""
+    ),
+    compile_lazily(r"\bexecution_date=(?P<date>\d{8}T\d{6})"),
 )
 # How far back a line looks for the task that it names, among tasks that run at the same time.
 _MAX_PARALLEL_RUNS = 64

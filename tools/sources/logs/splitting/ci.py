@@ -1,28 +1,28 @@
 """Splits a CI job's log into steps: GitHub Actions, GitLab, Cloud Build and Jenkins."""
 
-import re
 from collections.abc import Iterable
 
 from policies.masking.masker import mask
+from policies.patterns import compile_lazily
 from tools.names import split_words
 from tools.sources.logs.splitting.base import LoggedRun, Mark, Splitter
 from tools.sources.parsers.times import find_log_time
 
-_SIGNS = re.compile(r"##\[group\]|Running with gitlab-runner|Starting Step #|\[Pipeline\] ")
-_STEP = re.compile(
+_SIGNS = compile_lazily(r"##\[group\]|Running with gitlab-runner|Starting Step #|\[Pipeline\] ")
+_STEP = compile_lazily(
     r"(?:##\[group\]Run |^(?:\S+Z \w+\+? ?)?(?:\x1b\[0K)?\$ |\[Pipeline\] \{ \("
     r"|Starting (?=Step #))(?P<name>.+)"
 )
 # These three patterns are also given to RE2.
-_FAILED = re.compile(
+_FAILED = compile_lazily(
     r"##\[error\]|ERROR: Job failed|ERROR: build step|script returned exit code"
     r"|Finished: (?:FAILURE|ABORTED|UNSTABLE)|Done\. PASS=.* ERROR=[1-9]"
 )
-_SUCCEEDED = re.compile(
+_SUCCEEDED = compile_lazily(
     r"Done\. PASS=.* ERROR=0|(?i:(?:job|run|pipeline) (?:\S+ )?(?:finished|completed) successfully)"
     r"|(?:Job|Batch) \[\S+\] finished|Marking task as SUCCESS"
 )
-_JOB_SUCCEEDED = re.compile(r"Job succeeded|Finished: SUCCESS|(?m:^DONE\r?$)")
+_JOB_SUCCEEDED = compile_lazily(r"Job succeeded|Finished: SUCCESS|(?m:^DONE\r?$)")
 _MAX_NAME_WORDS = 6
 
 

@@ -6,46 +6,49 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
+from policies.patterns import compile_lazily
 from tools.names import slugify
 from tools.sources.logs.splitting.base import LoggedRun, Mark, Splitter
 from tools.sources.parsers.times import find_log_time
 
 # For example, "========== 19:31:20.955674 | INVOCATION_ID ==========".
-_HEADING = re.compile(r"={10,} (?P<time>.{8,40}) \| (?P<id>[0-9a-f-]{36}) ={10,}")
-_JSON_ID = re.compile(r'"invocation_id": ?"(?P<id>[0-9a-f-]{36})"')
-_FILE_LOG_PREFIX = re.compile(r"\[(?:debug|info )\] \[(?:MainThread|Thread-)|\(MainThread\): Runn")
-_VERSION = re.compile(r"Running with dbt=|\bdbt-fusion \d+\.\d")
-_FUSION_BANNER = re.compile(r"^dbt-fusion \d+\.\d", re.MULTILINE)
-_COMMAND_LINE = re.compile(r"""invocation_command\\?["']: ?\\?["'](?P<line>[^"']*)""")
-_VERB = re.compile(r"(?:Command `\S+ |Finished '|which\W{1,5})(?P<verb>[a-z-]+)")
-_SELECTION = re.compile(r" (?:-[sm]|--(?:select|model|exclude|resource-type))")
+_HEADING = compile_lazily(r"={10,} (?P<time>.{8,40}) \| (?P<id>[0-9a-f-]{36}) ={10,}")
+_JSON_ID = compile_lazily(r'"invocation_id": ?"(?P<id>[0-9a-f-]{36})"')
+_FILE_LOG_PREFIX = compile_lazily(
+    r"\[(?:debug|info )\] \[(?:MainThread|Thread-)|\(MainThread\): Runn"
+)
+_VERSION = compile_lazily(r"Running with dbt=|\bdbt-fusion \d+\.\d")
+_FUSION_BANNER = compile_lazily(r"^dbt-fusion \d+\.\d", re.MULTILINE)
+_COMMAND_LINE = compile_lazily(r"""invocation_command\\?["']: ?\\?["'](?P<line>[^"']*)""")
+_VERB = compile_lazily(r"(?:Command `\S+ |Finished '|which\W{1,5})(?P<verb>[a-z-]+)")
+_SELECTION = compile_lazily(r" (?:-[sm]|--(?:select|model|exclude|resource-type))")
 # Before 1.5, dbt logged its parsed arguments, as `models=['orders']` or `'select': ['orders']`.
-_PARSED_ARGUMENTS = re.compile(r"running dbt with arguments .*\bwhich\W")
-_PARSED_SELECTION = re.compile(
+_PARSED_ARGUMENTS = compile_lazily(r"running dbt with arguments .*\bwhich\W")
+_PARSED_SELECTION = compile_lazily(
     r"\b(?:models|select|exclude|selector|selector_name|resource_types|data|schema)"
     r"""(?:=|["']: )(?!["']?(?:None|False|\[\]|\(\)))"""
 )
-_TARGET = re.compile(r" (?:-t|--target)[ =](?P<name>\S+)")
+_TARGET = compile_lazily(r" (?:-t|--target)[ =](?P<name>\S+)")
 # dbt Fusion logs no arguments, but it logs each model and test that it parses.
-_PARSED_FILE = re.compile(r"Finished parsing \S+\.(?:sql|py) ")
-_ERROR_HEADING = re.compile(
+_PARSED_FILE = compile_lazily(r"Finished parsing \S+\.(?:sql|py) ")
+_ERROR_HEADING = compile_lazily(
     r"(?:Error|Failure) in (?P<kind>model|test|unit_test|seed|snapshot) (?P<name>\S+) \("
 )
 # For example, "1 of 4 ERROR creating sql table model gold.revenue .... [ERROR in 1s]".
-_RESULT = re.compile(
+_RESULT = compile_lazily(
     r"(?<!Batch )\b\d+ of \d+ (?P<status>OK|PASS|WARN|ERROR|FAIL|PARTIAL SUCCESS) (?!hook)"
     r"(?P<kind>[^\[]{0,80}?)(?P<name>[^\s\[]*[^\s.\[]) ?\.* ?\["
 )
 # dbt Fusion's form, such as "Failed [  0.01s] model gold.revenue (table)".
-_FUSION_RESULT = re.compile(
+_FUSION_RESULT = compile_lazily(
     r"(?P<status>Succeeded|Passed|Warned|Failed) \[[^\]]*\] (?P<kind>\w+) +(?P<name>\S+)"
 )
 _GOOD_STATUSES = ("OK", "PASS", "WARN", "Succeeded", "Passed", "Warned")
-_FAILED = re.compile(
+_FAILED = compile_lazily(
     r"Encountered an error|Command `[^`]*` failed|Done\. PASS=.* ERROR=[1-9]"
     r"|Finished '[^']*' .*\b[1-9]\d* error"
 )
-_SUCCEEDED = re.compile(
+_SUCCEEDED = compile_lazily(
     r"Command `[^`]*` succeeded|Done\. PASS=.* ERROR=0|Finished '[^']*' .*(?:successfully|warning)"
 )
 _NOTHING_TO_DO = "Nothing to do"
@@ -72,11 +75,11 @@ class _Stage(IntEnum):
 
 
 _STAGE_SIGNS = {
-    _Stage.PARSING: re.compile(
+    _Stage.PARSING: compile_lazily(
         r"Registered adapter|[Pp]artial pars|^(?:Compilation|Parsing) Error|All checks passed"
     ),
-    _Stage.CONNECTING: re.compile(r"Found \d+ (?:model|seed|snapshot|test|source|macro)"),
-    _Stage.RUNNING: re.compile(r"\b1 of \d+ START "),
+    _Stage.CONNECTING: compile_lazily(r"Found \d+ (?:model|seed|snapshot|test|source|macro)"),
+    _Stage.RUNNING: compile_lazily(r"\b1 of \d+ START "),
 }
 
 

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from itertools import islice, takewhile
 
 from policies.masking.masker import mask
+from policies.patterns import compile_lazily
 from tools.names import slugify
 from tools.sources.logs.splitting.base import LoggedRun, Mark, Splitter
 from tools.sources.logs.splitting.closings import find_new_failure, learn_closing
@@ -32,12 +33,12 @@ _NAMED_OPENINGS = (
 # Words that follow "Starting job" and are not its name.
 _NOT_NAMES = ("at", "on", "for", "with", "run")
 # For example, "Starting nightly export", "backup started" or "backup: starting".
-_PLAIN_OPENING = re.compile(
+_PLAIN_OPENING = compile_lazily(
     r"(?i)\b(?:(?:start|starting|begin)(?: (?!at\b|on\b)[a-z][a-z_.-]*\b){1,3}"
     r"|[a-z][a-z_.-]* (?:started|starting)\b"
     r"|[a-z][a-z_.-]*(?:\]:?|:| -) (?:start|started|starting|begin)\b(?! (?!at\b|on\b|for\b)[a-z]))"
 )
-_ENDING = re.compile(r"(?i)succe|finish|complete|\bdone\b|fail|error|exception|exit|killed")
+_ENDING = compile_lazily(r"(?i)succe|finish|complete|\bdone\b|fail|error|exception|exit|killed")
 _SPARK_SIGNS = ("SparkContext", "DAGScheduler", "TaskSetManager", " (TID ")
 # A line that repeats more often than this is a step in a loop.
 _MAX_RUNS = 10_000
