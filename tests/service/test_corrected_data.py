@@ -5,7 +5,7 @@ import duckdb
 from tests.support.bad_data import Warehouse
 
 
-def test_a_claim_is_checked_against_the_data(tmp_path, cli):
+def diagnose_wrong_units(tmp_path, cli):
     warehouse = Warehouse(tmp_path, 3, "unit_change", rows=300)
     warehouse.views = set()
     warehouse.build()
@@ -13,6 +13,11 @@ def test_a_claim_is_checked_against_the_data(tmp_path, cli):
         settings.write('[dbt]\ntarget = "prod"\nprogram = "true"\n')
     cli("trust", cwd=tmp_path)
     incident = cli("diagnose", "the numbers look off", "--json", cwd=tmp_path).json["incident"]
+    return warehouse, incident
+
+
+def test_a_claim_is_checked_against_the_data(tmp_path, cli):
+    warehouse, incident = diagnose_wrong_units(tmp_path, cli)
 
     def say_fixed():
         return cli("ask", incident, "I fixed it", "--json", cwd=tmp_path).json
@@ -39,13 +44,7 @@ def test_a_claim_is_checked_against_the_data(tmp_path, cli):
 
 
 def test_a_proposed_rebuild_starts_at_the_first_wrong_model(tmp_path, cli):
-    warehouse = Warehouse(tmp_path, 3, "unit_change", rows=300)
-    warehouse.views = set()
-    warehouse.build()
-    with (tmp_path / "sre-copilot.toml").open("a") as settings:
-        settings.write('[dbt]\ntarget = "prod"\nprogram = "true"\n')
-    cli("trust", cwd=tmp_path)
-    incident = cli("diagnose", "the numbers look off", "--json", cwd=tmp_path).json["incident"]
+    warehouse, incident = diagnose_wrong_units(tmp_path, cli)
     [proposal] = cli("propose", incident, "dbt.rerun_models", "--json").json["proposals"]
     models = " ".join(name.split(".")[1] for name in warehouse.models)
     assert proposal["argv"][2] == f"--select={models}"
