@@ -47,6 +47,7 @@ _HARMLESS_WORDS = _JOB_WORDS | _stem_all(
     nightly daily hourly weekly monthly day week weekend month time earlier ago up down back
     monday tuesday wednesday thursday friday saturday sunday utc work worked working finish
     finished complete completed done succeed succeeded success successful successfully pass passed
+    wait waiting queue queued pending pause paused blocked pool slot due alive start started
     properly correctly load loaded loading build built building rebuilt write wrote written
     writing update updated updating refresh refreshed land landed arrive arrived sync synced feed
     populate populated produce use trust rely query read available table view dataset data row

@@ -8,6 +8,7 @@ from tools.records import DeniedRequest, ExecutedQuery, Row
 from tools.sources.base import SourceNote
 
 _MAX_QUOTED_SQL = 2000
+_TOO_COSTLY = "too-costly"
 
 
 def run_guarded_query(
@@ -25,7 +26,9 @@ def run_guarded_query(
     except OverBudgetError as error:
         # The source's own reason, such as a missing partition filter, says what to change.
         denial = budget.source.find_denial(sql)
-        yield denial or DeniedRequest(request=request, rule="too-costly", reason=str(error))
+        if denial is None or denial.rule == _TOO_COSTLY:
+            denial = DeniedRequest(request=request, rule=_TOO_COSTLY, reason=str(error))
+        yield denial
         return
     for item in budget.source.query(sql, max_rows):
         if isinstance(item, DeniedRequest):
