@@ -154,7 +154,10 @@ def test_a_reload_has_not_recovered_the_tables_downstream(build, result):
     digest = report["proposals"][0]["digest"]
     recovery = ask("approve", report["incident"], "--digest", digest)["recovery"]
     assert recovery["state"] == "unfinished"
-    assert recovery["to_do"][0] == "Still to rebuild or check, in order: clean.visits."
+    assert recovery["to_do"] == [
+        "Still to rebuild or check, in order: clean.visits.",
+        f"To check again, run: sre-copilot resume {report['incident']}",
+    ]
 
 
 @pytest.mark.parametrize("result", [WROTE, "Nothing to report"])
