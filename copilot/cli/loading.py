@@ -1,8 +1,7 @@
 """Makes the libraries that a command imports quicker to load.
 
-A command defines about a thousand models and dataclasses, and uses few of them. Building each at
-its first use saves over a third of the start-up. These settings change the whole process, so only
-the command line applies them.
+A command defines many models and dataclasses, and uses few of them, so each is built at its first
+use. These settings change the whole process, so only the command line applies them.
 """
 
 import dataclasses
