@@ -70,6 +70,11 @@ async def recheck(
     if current.advisory:
         raise RefusedError(current.advisory)
 
+    if approved.describe_command().get("reruns") != current.describe_command().get("reruns"):
+        raise OutdatedProposalError(
+            f"The review showed {_name_reruns(approved)}, but the command would now run "
+            f"{_name_reruns(current)}. {_describe_renewal(record)}"
+        )
     data_change = _find_data_change(approved, current, earlier_writes)
     if data_change:
         raise OutdatedProposalError(
@@ -77,8 +82,7 @@ async def recheck(
         )
     if not _is_same_command(approved, current):
         raise RefusedError(
-            "The command, its script, what it would run or who would run it has changed. "
-            "Diagnose again."
+            "The command, its script, its risk or who would run it has changed. Diagnose again."
         )
     return current
 
@@ -150,6 +154,10 @@ async def _refuse_unreadable_tables(
     for state in await asyncio.gather(*map(planner.read_table, tables)):
         if state.read_error:
             raise RefusedError(f"Its tables cannot be checked. {state.read_error}")
+
+
+def _name_reruns(proposal: Proposal) -> str:
+    return ", ".join(rerun.name for rerun in proposal.reruns)
 
 
 def _find_data_change(

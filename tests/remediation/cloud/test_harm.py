@@ -272,7 +272,6 @@ def test_tables_that_cannot_be_read_stop_the_fix_for_now(world, ask, approve):
     [
         (lambda world: world.airflow.paused.add("payments_daily"), "is paused"),
         (lambda world: world.task("clean_payments").update(try_number=2), "has changed since"),
-        (lambda world: world.airflow.__setattr__("downstream", {}), "what it would run"),
         (lambda world: world.airflow.fail(403), "can no longer be seen|refused access"),
     ],
 )
@@ -283,6 +282,19 @@ def test_airflow_is_asked_again_at_approval(world, ask, approve, change, words):
     refused = approve(report)
     assert (refused.code, world.ran) == (4, [])
     assert any(text in refused.err for text in words.split("|"))
+
+
+def test_a_fix_that_would_now_run_other_tasks_is_offered_again(cli, world, ask, approve):
+    world = world("a08")
+    report = ask("payments")
+    world.airflow.downstream = {}
+    refused = approve(report)
+    assert (refused.code, world.ran) == (4, [])
+    assert "would now run clean_payments." in refused.err
+
+    renewed, expired = cli("resume", report["incident"], "--json").json["proposals"]
+    assert (expired["state"], renewed["state"]) == ("expired", "pending")
+    assert [rerun["name"] for rerun in renewed["reruns"]] == ["clean_payments"]
 
 
 def test_a_task_is_not_marked_while_its_table_is_empty(world, ask, propose):

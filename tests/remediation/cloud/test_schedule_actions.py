@@ -148,6 +148,29 @@ def test_a_hung_task_is_failed_unless_it_has_ended(server, diagnose, approve, ha
     assert has_ended or result.json["proposals"][0]["state"] == "verified"
 
 
+@pytest.mark.parametrize("is_ever_blocked", [True, False])
+def test_a_stop_waits_for_the_scheduler_to_block_the_next_tasks(
+    cli, server, diagnose, is_ever_blocked
+):
+    airflow = server.replies
+    airflow.add_dag("orders", TODAY - DAY, next_due=TODAY + DAY)
+    airflow.start("orders", "running")
+    airflow.add_task("orders", TODAY, "publish", None)
+    server.downstream = {"orders": {"load": ["publish"]}}
+    report = diagnose()
+    incident = report["incident"]
+    digest = report["proposals"][0]["digest"]
+
+    stopping = cli("approve", incident, "--digest", digest, "--timeout", "0", "--json").json
+    assert [proposal["state"] for proposal in stopping["proposals"]] == ["running"]
+
+    if is_ever_blocked:
+        airflow.tasks[-1]["state"] = "upstream_failed"
+    with time_machine.travel(NOW if is_ever_blocked else NOW + minutes(2)):
+        stopped = cli("resume", incident, "--json").json
+    assert stopped["proposals"][0]["state"] == "verified"
+
+
 @pytest.mark.parametrize(
     ("depends_on_past", "previous", "is_held"),
     [(True, "failed", True), (True, "success", False), (False, "failed", False)],

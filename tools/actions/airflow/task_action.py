@@ -146,16 +146,10 @@ class TaskAction(Action):
 
     async def _preview_clear(self, task: Run, tool_client: ToolReader) -> list[Run]:
         """Return the tasks in Airflow's dry run. Raise `PreconditionError` if there are none."""
-        task_id = task.spec["task_id"]
-        previewed = await fetch_facts(
-            tool_client,
-            Run,
-            "preview_clear",
-            **_locate_dag_run(task),
-            task=task_id,
-            only_failed=self.required_state == "failed",
-        )
+        only_failed = self.required_state == "failed"
+        previewed = await fetch_dry_run(task, tool_client, only_failed=only_failed)
         if not previewed:
+            task_id = task.spec["task_id"]
             raise PreconditionError(
                 f"Airflow's dry run would clear nothing: {task_id} may no longer be in the DAG."
             )
@@ -167,7 +161,7 @@ class TaskAction(Action):
         Airflow 2's dry run does not tell a mapped task's instances apart, so they are taken from
         the DAG run. A task that has no such instance is returned as the dry run gave it.
         """
-        previewed_ids = _collect_task_ids(previewed)
+        previewed_ids = collect_task_ids(previewed)
         instances = _select_tasks(current_tasks, previewed_ids)
         if self.required_state == "failed":
             instances = [task for task in instances if task.broke or task.state == "blocked"]
@@ -176,7 +170,7 @@ class TaskAction(Action):
             raise PreconditionError(
                 f"{running[0].id} is running, and clearing it would start it again."
             )
-        unresolved_ids = previewed_ids - _collect_task_ids(instances)
+        unresolved_ids = previewed_ids - collect_task_ids(instances)
         return instances + _select_tasks(previewed, unresolved_ids)
 
 
@@ -193,6 +187,18 @@ async def fetch_dag_run(task: Run, tool_client: ToolReader) -> tuple[Run | None,
     tasks = {run.id: run for run in runs if "task_id" in run.spec}
     dag_run = next((run for run in runs if run.id not in tasks), None)
     return dag_run, tasks
+
+
+async def fetch_dry_run(task: Run, tool_client: ToolReader, *, only_failed: bool) -> list[Run]:
+    """Return the tasks that Airflow would reset if the task and those after it were cleared."""
+    return await fetch_facts(
+        tool_client,
+        Run,
+        "preview_clear",
+        **_locate_dag_run(task),
+        task=task.spec["task_id"],
+        only_failed=only_failed,
+    )
 
 
 def _locate_dag_run(task: Run) -> dict[str, Any]:
@@ -213,7 +219,8 @@ def _build_flags(spec: Mapping[str, Any]) -> dict[str, object]:
     }
 
 
-def _collect_task_ids(tasks: Iterable[Run]) -> set[str]:
+def collect_task_ids(tasks: Iterable[Run]) -> set[str]:
+    """Return the tasks' ids in their DAG. The instances of a mapped task share one."""
     return {task.spec["task_id"] for task in tasks}
 
 
@@ -235,7 +242,7 @@ def _should_wait(dag_run: Run, tasks: Collection[Run], planned_ids: set[str]) ->
     """Return True if it is too early to judge the planned tasks."""
     if dag_run.state != "running":
         return False
-    if not planned_ids <= _collect_task_ids(tasks):
+    if not planned_ids <= collect_task_ids(tasks):
         return True
     unfinished = [task for task in tasks if task.state == "running" or task.will_retry]
     if _select_tasks(unfinished, planned_ids):
@@ -255,5 +262,5 @@ def _check_outcomes(target: Run, planned: Sequence[Run]) -> list[VerificationChe
             failures.append(VerificationCheck(passed=False, text=task.headline))
     if failures:
         return failures
-    succeeded_ids = _collect_task_ids(task for task in planned if task.state == "succeeded")
+    succeeded_ids = collect_task_ids(task for task in planned if task.state == "succeeded")
     return [VerificationCheck(passed=True, text=f"{', '.join(sorted(succeeded_ids))}: green")]
