@@ -18,6 +18,9 @@ Complaint = Literal[
     "slow",
 ]
 
+RUN_COMPLAINTS: tuple[Complaint, ...] = ("failed", "slow")
+"""The complaints that the runs can answer without any table."""
+
 CONTENTS_COMPLAINTS: tuple[Complaint, ...] = (
     "too_few_rows",
     "too_many_rows",

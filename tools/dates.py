@@ -5,6 +5,11 @@ from datetime import date, timedelta
 from itertools import pairwise
 
 
+def list_days(first: date, last: date) -> list[date]:
+    """Return every day from the first to the last, both included."""
+    return [first + timedelta(days=offset) for offset in range((last - first).days + 1)]
+
+
 def list_intervals(times: Iterable[date]) -> list[timedelta]:
     """Return the time from each day or moment to the next, oldest first."""
     return [later - earlier for earlier, later in pairwise(sorted(times))]

@@ -1,7 +1,7 @@
 """What a question asks about. The question is parsed once, and the `Scope` is passed along."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from typing import Any, Self, TypeVar
@@ -19,7 +19,7 @@ from tools.alert_references import (
     parse_alert_references,
 )
 from tools.causes import CauseKind
-from tools.complaints import CONTENTS_COMPLAINTS, Complaint, find_complaints
+from tools.complaints import CONTENTS_COMPLAINTS, RUN_COMPLAINTS, Complaint, find_complaints
 from tools.question_names import find_names
 from tools.records import Record
 from tools.sources.parsers.times import find_dates, replace_spoken_dates
@@ -77,6 +77,16 @@ class Scope(Record):
     def prose(self) -> str:
         """The question without its links and side remarks."""
         return _extract_prose(self.references)
+
+    @property
+    def is_about_data(self) -> bool:
+        """Whether the question complains of something that only the tables can show."""
+        return any(complaint not in RUN_COMPLAINTS for complaint in self.complaints)
+
+    @property
+    def is_only_about_runs(self) -> bool:
+        """Whether the question has complaints, and the runs alone can answer them all."""
+        return bool(self.complaints) and not self.is_about_data
 
     @property
     def is_about_contents(self) -> bool:
@@ -188,6 +198,19 @@ def parse_scope(question: str) -> Scope:
         needs_today=plain_prose != prose or bool(patterns.YESTERDAY.search(prose)),
         complaints=tuple(find_complaints(prose)),
         symptoms=tuple(patterns.find_symptoms(question)),
+    )
+
+
+def build_contents_scope(tables: Sequence[str], day: date | None) -> Scope:
+    """Return the scope that has the tables' values checked, on one day or else on the latest."""
+    text = " ".join(tables)
+    return Scope(
+        references=AlertReferences(text=text, text_without_links=text),
+        words=tuple(sorted(tables)),
+        terms=tuple(sorted(patterns.find_terms(text))),
+        dates=(day,) if day else (),
+        earliest_date=day,
+        complaints=("wrong_values",),
     )
 
 

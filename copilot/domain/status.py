@@ -1,5 +1,7 @@
 """Defines the status of an environment: everything that is wrong now, grouped by cause."""
 
+from collections.abc import Sequence
+
 from pydantic import AwareDatetime, Field
 
 from copilot.domain.report import Check, FatalError, Status
@@ -41,3 +43,13 @@ class EnvironmentStatus(Record):
     summary: str = Field(exclude=True)
     advice: list[str] = Field(default=[], exclude=True)
     now: AwareDatetime | None = Field(default=None, exclude=True)
+
+
+def judge_problems(problems: Sequence[StatusProblem]) -> Status:
+    """Return the status of an environment that has these problems."""
+    return "diagnosed" if any(problem.cause for problem in problems) else "inconclusive"
+
+
+def summarize_problems(problems: Sequence[StatusProblem]) -> str:
+    """Return the summary of an environment that has these problems."""
+    return "1 problem." if len(problems) == 1 else f"{len(problems)} problems."

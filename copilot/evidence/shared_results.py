@@ -45,7 +45,7 @@ class SharedResults:
         self._searches: tuple[Hashable, ...] = ()
         self._stateful_calls: tuple[Hashable, ...] = ()
         self._skipped_calls: list[_Call] = []
-        """The stateful calls that another question made, so that these sources know nothing of."""
+        """The stateful calls whose results were reused. This question's sources never saw them."""
         self._catching_up = asyncio.Lock()
 
     async def call(

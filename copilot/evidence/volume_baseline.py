@@ -74,14 +74,17 @@ class VolumeBaseline:
         earlier = {other: rows for other, rows in rows_by_day.items() if other < day}
         counts = sorted(rows for other, rows in earlier.items() if other.weekday() == day.weekday())
         # Even one such day shows that the weekday is a quiet one.
-        weekday_high = max(counts, default=None)
+        weekday_high = max(counts, default=0)
         if len(counts) < MIN_HISTORY_DAYS:
             counts = sorted(earlier.values())
         if len(counts) < MIN_HISTORY_DAYS:
             return None
+        low = counts[1]
+        if weekday_high:
+            low = min(low, weekday_high)
         return cls(
             usual_rows=round(median(counts)),
-            low=min(counts[1], weekday_high or counts[1]),
+            low=low,
             high=counts[-2],
             rows_a_month_before=earlier.get(subtract_month(day), 0),
         )

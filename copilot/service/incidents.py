@@ -124,17 +124,20 @@ class IncidentService(IncidentArchive):
             return await investigation.follow_up(report, question)
         if self.model:
             await investigation.follow_up(report, question)
+        report, answer = await self._check_data_again(incident, prepare_question(question.strip()))
+        return investigation.record_answer(report, answer)
+
+    async def _check_data_again(self, incident: str, question: str) -> tuple[Report, Answer]:
+        """Check the incident's recovery, and return its report with how the data stands."""
         report = await self._recovery.resume(incident, wait=0)
-        question = prepare_question(question.strip())
         if report.recovery and report.recovery.state == "waiting" and not report.proposals:
             # The person may mean that the source is right now, though it has not been loaded.
             try:
                 report = await self._recovery.propose_usual_reload(incident) or report
             except RefusedError as refusal:
                 text = f"No reload is offered. {refusal}"
-                answer = Answer(question=question, text=text, is_refusal=True)
-                return investigation.record_answer(report, answer)
-        return investigation.record_answer(report, follow_ups.answer_data_check(report, question))
+                return report, Answer(question=question, text=text, is_refusal=True)
+        return report, follow_ups.answer_data_check(report, question)
 
     async def diagnose_for_caller(
         self, workspace: Workspace, question: str, *, resuming: Report | None, hops: tuple[str, ...]

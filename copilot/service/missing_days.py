@@ -7,6 +7,7 @@ from copilot.domain.report import Report
 from copilot.evidence.recorded import RecordedEvidence
 from copilot.evidence.run_data import find_day_in_path, find_run_data
 from copilot.evidence.table_history import TableState
+from tools.dates import list_days
 from tools.names import shorten_table_name
 
 _MAX_TABLES = 6
@@ -18,7 +19,8 @@ def describe_missing_days(report: Report, evidence: RecordedEvidence) -> str:
     """Return the days that each affected table lacks, and those of the failed runs."""
     lines = []
     if report.since and report.day:
-        lines.append(f"The data was wrong for {_list_days(_span(report.since, report.day))}.")
+        wrong_days = list_days(report.since, report.day)
+        lines.append(f"The data was wrong for {_describe_days(wrong_days)}.")
     names = {*report.impact, *(evidence.run.outputs if evidence.run else ())}
     if report.origin and report.origin.asset:
         names.add(report.origin.asset)
@@ -29,7 +31,8 @@ def describe_missing_days(report: Report, evidence: RecordedEvidence) -> str:
         lines.append(f"{len(states) - _MAX_TABLES} more table(s) are affected.")
     run_days = _list_days_of_failed_runs(report, evidence)
     if run_days:
-        lines.append(f"The runs that had failed at the diagnosis are for {_list_days(run_days)}.")
+        days = _describe_days(run_days)
+        lines.append(f"The runs that had failed at the diagnosis are for {days}.")
     return "\n".join(lines) or _NOT_KNOWN
 
 
@@ -42,11 +45,12 @@ def _describe_table(state: TableState, report: Report, evidence: RecordedEvidenc
         if name in evidence.tables
     ]
     last_day = max(filter(None, [*newest_days, report.day, due_day]))
-    missing = [day for day in _span(min(state.rows_by_day), last_day) if state.is_missing_day(day)]
+    owed_days = list_days(min(state.rows_by_day), last_day)
+    missing = [day for day in owed_days if state.is_missing_day(day)]
     name = shorten_table_name(state.name)
     if not missing:
         return f"No day of {name} is known to be missing. Its newest is {max(state.rows_by_day)}."
-    return f"{name} lacks {_list_days(missing)}."
+    return f"{name} lacks {_describe_days(missing)}."
 
 
 def _list_days_of_failed_runs(report: Report, evidence: RecordedEvidence) -> list[date]:
@@ -61,17 +65,13 @@ def _list_days_of_failed_runs(report: Report, evidence: RecordedEvidence) -> lis
         if run.partition:
             days.append(run.partition)
         elif data.days:
-            days += _span(*data.days)
+            days += list_days(*data.days)
         elif data.slot:
             days.append(data.slot.date())
     return [day for day in days if day]
 
 
-def _span(first: date, last: date) -> list[date]:
-    return [first + offset * _DAY for offset in range((last - first).days + 1)]
-
-
-def _list_days(days: Iterable[date]) -> str:
+def _describe_days(days: Iterable[date]) -> str:
     """Return text such as "3 day(s): 2026-03-14 to 2026-03-15, 2026-03-17"."""
     distinct = sorted(set(days))
     periods: list[list[date]] = []
@@ -80,5 +80,8 @@ def _list_days(days: Iterable[date]) -> str:
             periods[-1].append(day)
         else:
             periods.append([day])
-    texts = [f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in periods]
-    return f"{len(distinct)} day(s): {', '.join(texts)}"
+    return f"{len(distinct)} day(s): {', '.join(map(_describe_period, periods))}"
+
+
+def _describe_period(days: list[date]) -> str:
+    return f"{days[0]} to {days[-1]}" if len(days) > 1 else str(days[0])

@@ -6,10 +6,15 @@ A general check looks only at row counts, so it cannot see most of what those in
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from copilot.domain.report import Diagnosis, Report
-from copilot.domain.status import EnvironmentStatus, StatusProblem
+from copilot.domain.status import (
+    EnvironmentStatus,
+    StatusProblem,
+    judge_problems,
+    summarize_problems,
+)
 from copilot.domain.summary import add_clause
 from copilot.evidence.client import ToolClient
 from copilot.ledger.damage import DamagedRecordError
@@ -20,7 +25,7 @@ from copilot.triage.finding import CheckResult, Finding
 from copilot.workspace.workspace import Workspace
 from tools.names import shorten_table_name
 from tools.records import Gap
-from tools.scope import parse_scope
+from tools.scope import build_contents_scope
 
 _MAX_AGE = timedelta(days=3)
 _INCIDENTS_SEARCHED = 30
@@ -51,14 +56,9 @@ async def find_open_faults(
     reports = _list_open_incidents(workspace, ledger)
     if tables:
         reports = [report for report in reports if set(_list_tables(report)) & set(tables)]
-    faults = [OpenFault(report, None) for report in reports[_MAX_CHECKED:]]
-    for report in reversed(reports[:_MAX_CHECKED]):
-        current = await _check_again(report, tool_client)
-        if current and current.status == "healthy":
-            continue
-        is_confirmed = current and current.origin and current.origin.asset in _list_tables(report)
-        faults.insert(0, OpenFault(report, current if is_confirmed else None))
-    return faults
+    checked = [await _check_again(report, tool_client) for report in reports[:_MAX_CHECKED]]
+    unchecked = [OpenFault(report, None) for report in reports[_MAX_CHECKED:]]
+    return [*filter(None, checked), *unchecked]
 
 
 def add_faults_to_finding(finding: Finding, faults: list[OpenFault]) -> Finding:
@@ -68,7 +68,8 @@ def add_faults_to_finding(finding: Finding, faults: list[OpenFault]) -> Finding:
     if not confirmed:
         return finding
     finding = finding.with_changes(status="inconclusive", summary=confirmed[0].text)
-    advice = [f"See what is left to do: sre-copilot resume {f.report.incident}" for f in confirmed]
+    incidents = [fault.report.incident for fault in confirmed]
+    advice = [f"See what is left to do: sre-copilot resume {incident}" for incident in incidents]
     checks = [
         CheckResult(
             name="open_incident", subject=fault.report.incident, result="failed", detail=fault.text
@@ -98,10 +99,9 @@ def add_faults_to_status(status: EnvironmentStatus, faults: list[OpenFault]) -> 
         problems.append(problem)
     changes: dict[str, object] = {"gaps": [*status.gaps, *_list_doubts(faults)]}
     if len(problems) > len(status.problems):
-        is_diagnosed = any(problem.cause for problem in problems)
-        changes["status"] = "diagnosed" if is_diagnosed else "inconclusive"
+        changes["status"] = judge_problems(problems)
         changes["problems"] = problems
-        changes["summary"] = "1 problem." if len(problems) == 1 else f"{len(problems)} problems."
+        changes["summary"] = summarize_problems(problems)
     return status.model_copy(update=changes)
 
 
@@ -115,7 +115,7 @@ def _list_open_incidents(workspace: Workspace, ledger: Ledger) -> list[Report]:
         return []
     caller = CURRENT_CALLER.get()
     since = datetime.now(UTC) - _MAX_AGE
-    reports: dict[object, Report] = {}
+    reports: dict[tuple[str, date | None], Report] = {}
     for found in ledger.list_findings(workspace.name, since, _INCIDENTS_SEARCHED):
         if not _is_about_data(found) or (caller and found.caller != caller):
             continue
@@ -140,17 +140,28 @@ def _list_tables(report: Report) -> list[str]:
     return list(dict.fromkeys(filter(None, [origin, *report.impact])))
 
 
-def _write_question(report: Report) -> str:
-    """Return a question about the first and the last table, since either may be corrected alone."""
+def _list_tables_to_check(report: Report) -> list[str]:
+    """Return the first and the last table's short names, since either may be corrected alone."""
     tables = _list_tables(report)
-    names = " and ".join(dict.fromkeys(map(shorten_table_name, (tables[0], tables[-1]))))
+    return list(dict.fromkeys(map(shorten_table_name, (tables[0], tables[-1]))))
+
+
+def _write_question(report: Report) -> str:
+    """Return the question with which a person can diagnose the incident's tables."""
+    names = " and ".join(_list_tables_to_check(report))
     day = f" for {report.day}" if report.day else ""
     return f"is the data wrong in {names}{day}?"
 
 
-async def _check_again(report: Report, tool_client: ToolClient) -> Diagnosis | None:
+async def _check_again(report: Report, tool_client: ToolClient) -> OpenFault | None:
+    """Return the incident's fault as it stands now, or None if its tables are sound."""
+    scope = build_contents_scope(_list_tables_to_check(report), report.day)
     try:
-        finding = await run_triage(parse_scope(_write_question(report)), tool_client)
+        current = (await run_triage(scope, tool_client)).diagnosis
     except NoEvidenceError:
+        return OpenFault(report, None)
+    if current.status == "healthy":
         return None
-    return finding.diagnosis
+    if current.origin and current.origin.asset in _list_tables(report):
+        return OpenFault(report, current)
+    return OpenFault(report, None)

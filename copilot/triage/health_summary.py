@@ -71,13 +71,8 @@ def summarize_tables(partitions: Sequence[Partition]) -> HealthSummary:
 
 def _list_paused_pipelines(health: HealthContext) -> list[str]:
     """Return the pipelines of these runs that are paused, though they have missed nothing yet."""
-    pipelines = {run.pipeline for run in health.runs}
-    return [
-        schedule.pipeline
-        for scheduler in health.inventory.schedulers
-        for schedule in scheduler.schedules.values()
-        if schedule.is_paused and schedule.pipeline in pipelines
-    ]
+    schedules = health.inventory.list_schedules({run.pipeline for run in health.runs})
+    return [schedule.pipeline for schedule in schedules if schedule.is_paused]
 
 
 def _list_latest_successes(runs: Sequence[Run]) -> list[Run]:

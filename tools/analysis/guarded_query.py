@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from policies.sql.guard import check_aggregate_only, check_sql
 from tools.analysis.byte_budget import ByteBudget, OverBudgetError
 from tools.records import DeniedRequest, ExecutedQuery, Row
-from tools.sources.base import SourceNote
+from tools.sources.base import TOO_COSTLY, SourceNote
 
 _MAX_QUOTED_SQL = 2000
-_TOO_COSTLY = "too-costly"
 
 
 def run_guarded_query(
@@ -26,8 +25,8 @@ def run_guarded_query(
     except OverBudgetError as error:
         # The source's own reason, such as a missing partition filter, says what to change.
         denial = budget.source.find_denial(sql)
-        if denial is None or denial.rule == _TOO_COSTLY:
-            denial = DeniedRequest(request=request, rule=_TOO_COSTLY, reason=str(error))
+        if denial is None or denial.rule == TOO_COSTLY:
+            denial = DeniedRequest(request=request, rule=TOO_COSTLY, reason=str(error))
         yield denial
         return
     for item in budget.source.query(sql, max_rows):

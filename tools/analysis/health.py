@@ -23,7 +23,13 @@ from tools.records import (
     format_time,
 )
 from tools.records.measures import format_percent
-from tools.sources.base import NotFoundError, SourceAnswer, SourceNote, catch_source_errors
+from tools.sources.base import (
+    TOO_COSTLY,
+    NotFoundError,
+    SourceAnswer,
+    SourceNote,
+    catch_source_errors,
+)
 
 MAX_COLUMNS = 100
 _SEARCHED_DAYS = 35
@@ -245,7 +251,7 @@ def _add_shares(
 
 def _find_cost_denial(results: Sequence[object]) -> DeniedRequest | None:
     for result in results:
-        if isinstance(result, DeniedRequest) and result.rule == "too-costly":
+        if isinstance(result, DeniedRequest) and result.rule == TOO_COSTLY:
             return result
     return None
 

@@ -51,6 +51,8 @@ from tools.sources.parsers.dbt import DbtAlias
 DEFAULT_LOOKBACK_DAYS = 8
 """How far back a live source searches. It is far enough to find a weekly job's last good run."""
 MAX_LOOKBACK_DAYS = 400
+TOO_COSTLY = "too-costly"
+"""The rule that denies a query because of the bytes that it would bill."""
 
 T = TypeVar("T")
 P = ParamSpec("P")

@@ -14,12 +14,7 @@ async def find_failed_producer(context: DetectionContext) -> Run | None:
     """Return a failure in another DAG that holds back an asset for one of the question's DAGs."""
     inventory = context.inventory
     pipelines = context.subject.pipelines
-    consumers = {
-        schedule.pipeline
-        for scheduler in inventory.schedulers
-        for schedule in scheduler.schedules.values()
-        if schedule.pipeline in pipelines and schedule.waits_for_assets and not schedule.is_paused
-    }
+    consumers = inventory.list_asset_consumers(pipelines)
     if not consumers:
         return None
     history = inventory.history

@@ -32,7 +32,6 @@ from tools.table_claims import KnownNames, find_open_remark
 
 _MAX_TABLES = 60
 _MAX_LISTED_NAMES = 5
-_COMPLAINTS_ABOUT_RUNS = ("failed", "slow")
 # In "did the data load run?" and "is the report job ok?", the word only says which job is meant.
 _DATA_WORD = re.compile(
     r"(?<![\w./-])(?:data|rows|records|tables?|numbers|figures|(?P<product>reports?|dashboards?))"
@@ -72,8 +71,7 @@ class HealthContext:
     @property
     def is_about_data(self) -> bool:
         """Whether the question complains of something that only the tables can show."""
-        complaints = self.inventory.scope.complaints
-        return any(complaint not in _COMPLAINTS_ABOUT_RUNS for complaint in complaints)
+        return self.inventory.scope.is_about_data
 
     @property
     def job_names(self) -> str:
@@ -100,18 +98,23 @@ class HealthContext:
         """The latest volume of each table that has enough history to compare it with."""
         volumes = {}
         for state in self.table_states:
-            day = self.find_last_day_written(state) or max(state.rows_by_day, default=None)
-            if day is None:
-                continue
-            volume = state.find_hourly_anomaly(self.now) or state.measure_volume(day)
-            newest = self._measure_newer_day(state, day)
-            if newest and not (volume and volume.change):
-                volume = newest
-            if volume and not volume.change:
-                volume = self._measure_outlier(state, volume.partition.day) or volume
+            volume = self._measure_latest_volume(state)
             if volume:
                 volumes[state.name] = volume
         return volumes
+
+    def _measure_latest_volume(self, state: TableState) -> Volume | None:
+        """Return the first of the table's latest volumes that is unusual, or else the newest."""
+        day = self.find_last_day_written(state) or max(state.rows_by_day, default=None)
+        if day is None:
+            return None
+        volume = state.find_hourly_anomaly(self.now) or state.measure_volume(day)
+        if volume and volume.change:
+            return volume
+        volume = self._measure_newer_day(state, day) or volume
+        if volume is None or volume.change:
+            return volume
+        return self._measure_outlier(state, volume.partition.day) or volume
 
     def _measure_outlier(self, state: TableState, day: date) -> Volume | None:
         """Return the day's volume if it is an outlier. Yesterday stands in for today."""
@@ -223,22 +226,22 @@ class DetectionContext:
     @cached_property
     def failures_elsewhere(self) -> list[Run]:
         """The open failures of the jobs that the question is not about. Newest first."""
+        if self.subject.left_out and not self.inventory.scope.prose:
+            # Only the retired DAGs are outside such a question.
+            return []
         own_jobs = {(run.pipeline, run.job) for run in [*self.runs, *self.failures]}
         others = [
             run
             for run in self.inventory.history.runs
             if (run.pipeline, run.job) not in own_jobs and not is_ad_hoc(run)
         ]
-        if self.subject.left_out and not self.inventory.scope.prose:
-            # Only the retired DAGs are outside such a question.
-            return []
         return self.inventory.list_open_failures(others)
 
     @cached_property
     def mentions_data(self) -> bool:
         """Whether the question speaks of data, and not only of whether a job ran."""
         scope = self.inventory.scope
-        if scope.complaints and set(scope.complaints) <= set(_COMPLAINTS_ABOUT_RUNS):
+        if scope.is_only_about_runs:
             return False
         job_words = {word for run in self.runs for word in split_words(run.full_name)}
         return any(
@@ -375,8 +378,7 @@ class DetectionContext:
 
     def _list_nearby_tables(self, runs: list[Run]) -> list[str]:
         """Return what tasks that write no known table read, or else the tables of their DAGs."""
-        complaints = set(self.inventory.scope.complaints) - set(_COMPLAINTS_ABOUT_RUNS)
-        if not complaints and not self.mentions_data and not self.open_remark:
+        if not (self.inventory.scope.is_about_data or self.mentions_data or self.open_remark):
             return []
         tasks = [run for run in runs if run.traits.is_orchestrator]
         inputs = [table for task in tasks for table in task.inputs]

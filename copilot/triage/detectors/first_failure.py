@@ -29,8 +29,12 @@ async def find_first_failure(
             if table in run.outputs:
                 return run
     others = [run for run in failures if run.job != newest.job]
-    absent_table = await _find_absent_table(newest, inventory, tool_client) if others else None
-    builder = _find_builder(absent_table, newest, others, inventory) if absent_table else None
+    if not others:
+        return newest
+    absent_table = await _find_absent_table(newest, inventory, tool_client)
+    if absent_table is None:
+        return newest
+    builder = _find_builder(absent_table, newest, others, inventory)
     if builder is None:
         return newest
     rest = [run for run in others if run is not builder]
@@ -58,8 +62,11 @@ def _find_builder(
         return any(ends_with_name(output, table) for output in run.outputs)
 
     writers = list(filter(writes_table, failures))
-    if writers or any(map(writes_table, inventory.history.runs)):
-        return next(iter(writers), None)
+    if writers:
+        return writers[0]
+    if any(map(writes_table, inventory.history.runs)):
+        # The table's own job is known, and is not failing.
+        return None
     earlier = [run for run in failures if get_start_time(run) <= get_start_time(reader)]
     unknown = [run for run in earlier if not run.outputs]
     short_name = table.rpartition(".")[2]

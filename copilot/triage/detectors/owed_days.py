@@ -11,6 +11,7 @@ from tools.records import Run
 
 _DAY = timedelta(days=1)
 _MIN_RUNS_IN_BUSY_DAY = 3
+_COMPARED_LOADS = 2
 # A run that an asset starts may wait this long for the scheduler.
 _TRIGGER_GRACE = timedelta(minutes=30)
 
@@ -53,7 +54,8 @@ def _find_day_of_inputs(health: HealthContext, state: TableState, now: datetime)
     if not inputs or not builds or None in newest_days:
         return None
     day = min(filter(None, newest_days))
-    if _is_triggered(health, builds) and have_landed(inputs, day, now - _TRIGGER_GRACE):
+    is_triggered = bool(health.inventory.list_asset_consumers({run.pipeline for run in builds}))
+    if is_triggered and have_landed(inputs, day, now - _TRIGGER_GRACE):
         return day
     built_at = get_start_time(builds[0])
     if built_at.date() <= day:
@@ -63,15 +65,6 @@ def _find_day_of_inputs(health: HealthContext, state: TableState, now: datetime)
         return day
     is_early_as_usual = any(_usually_lands_later(other, builds, day) for other in inputs)
     return None if is_early_as_usual or _runs_all_day(builds) else day
-
-
-def _is_triggered(health: HealthContext, builds: list[Run]) -> bool:
-    pipelines = {run.pipeline for run in builds}
-    return any(
-        schedule.pipeline in pipelines and schedule.waits_for_assets and not schedule.is_paused
-        for scheduler in health.inventory.schedulers
-        for schedule in scheduler.schedules.values()
-    )
 
 
 def have_landed(inputs: list[TableState], day: date, by: datetime) -> bool:
@@ -96,7 +89,9 @@ def _usually_lands_later(source: TableState, builds: list[Run], day: date) -> bo
         for run in source.writers
         if run.state == "succeeded" and run.partition and run.partition < day
     ]
-    return bool(earlier_loads) and all(_follows_build(load, builds) for load in earlier_loads[:2])
+    if not earlier_loads:
+        return False
+    return all(_follows_build(load, builds) for load in earlier_loads[:_COMPARED_LOADS])
 
 
 def _follows_build(load: Run, builds: list[Run]) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from copilot.triage.logs.multiline import find_stack_trace, has_log_prefix, parse_log_level
 from policies.patterns import compile_lazily
 from tools.records import LogLine
-from tools.sources.parsers.last_words import CARRIES_ON, SHUTDOWN_NOISE, TRIES_AGAIN
+from tools.sources.parsers.last_words import ATTEMPT_START, CARRIES_ON, SHUTDOWN_NOISE, TRIES_AGAIN
 
 _COMPLAINT = compile_lazily(
     r"error|exception|fail|could not|cannot|unable|unavailable", re.IGNORECASE
@@ -25,7 +25,6 @@ _LOST_WORK = compile_lazily(
 )
 
 _STATE_RECORDED = compile_lazily(r"Marking task as SUCCESS|Task instance in success state")
-_ATTEMPT_START = "Starting attempt "
 # Airflow's supervisor can outlive its task, and then complain that it has lost touch with it.
 _SUPERVISOR_COMPLAINT = compile_lazily(
     r"Heartbeat time limit exceeded|Recorded (?:pid|hostname) .* does not match"
@@ -61,7 +60,7 @@ def find_late_supervisor_errors(lines: Sequence[LogLine]) -> set[int]:
     for position, line in enumerate(lines):
         if _STATE_RECORDED.search(line.line):
             is_recorded = True
-        elif _ATTEMPT_START in line.line:
+        elif ATTEMPT_START in line.line:
             is_recorded = False
         elif is_recorded and _SUPERVISOR_COMPLAINT.search(line.line):
             positions.add(position)

@@ -31,10 +31,7 @@ def resolve_doubted_day(
         is_doubt = is_about_table or has_unfamiliar_remark(scope.prose, names)
     if not is_doubt:
         return subject, inventory
-    doubted = resolve_question(_add_complaint(scope, "wrong_values"), runs, inventory.tables)
-    if doubted.unmatched_name:
-        return subject, inventory
-    return doubted, replace(inventory, scope=_add_complaint(inventory.scope, "wrong_values"))
+    return _resolve_as_complaint("wrong_values", scope, inventory) or (subject, inventory)
 
 
 def resolve_empty_day(
@@ -45,12 +42,18 @@ def resolve_empty_day(
         return subject, inventory
     if "missing" not in scope.complaints or _ABOUT_RUNS.search(scope.prose):
         return subject, inventory
-    doubted = resolve_question(
-        _add_complaint(scope, "too_few_rows"), inventory.history.runs, inventory.tables
-    )
-    if doubted.unmatched_name:
-        return subject, inventory
-    return doubted, replace(inventory, scope=_add_complaint(inventory.scope, "too_few_rows"))
+    return _resolve_as_complaint("too_few_rows", scope, inventory) or (subject, inventory)
+
+
+def _resolve_as_complaint(
+    complaint: Complaint, scope: Scope, inventory: Inventory
+) -> tuple[QuestionSubject, Inventory] | None:
+    """Return the subject and the inventory with the complaint, or None if nothing then matches."""
+    complaining = _add_complaint(scope, complaint)
+    subject = resolve_question(complaining, inventory.history.runs, inventory.tables)
+    if subject.unmatched_name:
+        return None
+    return subject, replace(inventory, scope=_add_complaint(inventory.scope, complaint))
 
 
 def _has_remark_apart_from_failure(question: str, names: KnownNames) -> bool:

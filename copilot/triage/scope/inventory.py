@@ -1,7 +1,7 @@
 """The first step of triage: lists the runs, logs and tables that the sources have."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -21,6 +21,7 @@ from copilot.triage.scope.loose_logs import describe_loose_logs
 from copilot.triage.signatures.matching import load_signature_set
 from tools.actions.plan import Situation
 from tools.records import Gap, Log, LogLine, Run, Table
+from tools.records.scheduling import Schedule
 from tools.scope import Scope
 from tools.servers.limits import MAX_ITEMS
 from tools.sources.base import MAX_LOOKBACK_DAYS
@@ -56,6 +57,23 @@ class Inventory:
     def is_empty(self) -> bool:
         """Whether the search found nothing at all."""
         return not (self.history.runs or self.tables or self.unowned_logs or self.schedulers)
+
+    def list_schedules(self, pipelines: Container[str | None]) -> list[Schedule]:
+        """Return what the schedulers say about these pipelines."""
+        return [
+            schedule
+            for scheduler in self.schedulers
+            for schedule in scheduler.schedules.values()
+            if schedule.pipeline in pipelines
+        ]
+
+    def list_asset_consumers(self, pipelines: Container[str | None]) -> set[str]:
+        """Return those of the pipelines that an asset starts, unless they are paused."""
+        return {
+            schedule.pipeline
+            for schedule in self.list_schedules(pipelines)
+            if schedule.waits_for_assets and not schedule.is_paused
+        }
 
     def list_open_failures(self, runs: Sequence[Run]) -> list[Run]:
         """Return the open failures, except those in logs that a later success has outdated."""

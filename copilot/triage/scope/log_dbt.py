@@ -85,9 +85,6 @@ def match_dbt_output(
 ) -> MatchedRuns:
     """Return the inferred runs, with each captured dbt failure linked, dropped or closed."""
     captures = {capture.log.id: capture for capture in filter(None, map(_read_capture, read_logs))}
-    # The commands in dbt's own log are named by their invocation ids.
-    commands = [log for log in logs if log.parent_run and not log.pipeline]
-    models = [run for run in recorded_runs if run.traits.runs_models and run.state != "blocked"]
     failed_ids = {run.id for run in inferred_runs if run.broke}
     job_by_id = {run.id: run.job for run in inferred_runs}
 
@@ -97,22 +94,20 @@ def match_dbt_output(
         if capture is None or not run.broke:
             matched.runs.append(run)
             continue
-        siblings = [other for other in captures.values() if job_by_id.get(other.log.id) == run.job]
-        results = models if capture.is_covered_at(_find_last_end(models)) else []
-        last_command = max(filter(None, (log.started for log in commands)), default=None)
-        logged = commands if capture.written and capture.is_covered_at(last_command) else []
-        known_nodes = {result.job for result in results}
-        known_nodes |= {slugify(node) for command in logged for node in command.nodes}
-
+        results = _list_covering_results(capture, recorded_runs)
         failures = [node for node in results if node.broke and node.job in capture.failed_nodes]
         if failures:
-            failure = failures[0]
-            link = {"parent_run": failure.id, "started": failure.started, "ended": failure.ended}
-            matched.runs.append(run.model_copy(update=link))
+            matched.runs.append(_link_to_result(run, failures[0]))
             matched.linked_ids.add(run.id)
             continue
+
+        commands = _list_covering_commands(capture, logs)
+        known_nodes = {result.job for result in results}
+        known_nodes |= {slugify(node) for command in commands for node in command.nodes}
+        siblings = [other for other in captures.values() if job_by_id.get(other.log.id) == run.job]
         is_recorded = _is_recorded(capture, known_nodes, siblings)
-        if is_recorded and any(_may_repeat(capture, log) for log in logged if log.id in failed_ids):
+        failed_commands = [command for command in commands if command.id in failed_ids]
+        if is_recorded and any(_may_repeat(capture, command) for command in failed_commands):
             continue
         matched.runs.append(run)
         if is_recorded or _was_rebuilt(capture, siblings):
@@ -139,8 +134,25 @@ def _read_capture(analyzed: AnalyzedLog) -> _Capture | None:
     )
 
 
-def _find_last_end(models: Sequence[Run]) -> datetime | None:
-    return max(map(get_end_time, models), default=None)
+def _list_covering_results(capture: _Capture, recorded_runs: Sequence[Run]) -> list[Run]:
+    """Return dbt's results, unless they are older than the capture."""
+    results = [run for run in recorded_runs if run.traits.runs_models and run.state != "blocked"]
+    last_end = max(map(get_end_time, results), default=None)
+    return results if capture.is_covered_at(last_end) else []
+
+
+def _list_covering_commands(capture: _Capture, logs: Sequence[Log]) -> list[Log]:
+    """Return the commands in dbt's own log, unless they may be older than the capture."""
+    # These commands are named by their invocation ids.
+    commands = [log for log in logs if log.parent_run and not log.pipeline]
+    last_start = max((command.started for command in commands if command.started), default=None)
+    return commands if capture.written and capture.is_covered_at(last_start) else []
+
+
+def _link_to_result(run: Run, result: Run) -> Run:
+    """Return the captured run as another record of the result's attempt."""
+    link = {"parent_run": result.id, "started": result.started, "ended": result.ended}
+    return run.model_copy(update=link)
 
 
 def _is_recorded(capture: _Capture, known_nodes: set[str], siblings: Sequence[_Capture]) -> bool:

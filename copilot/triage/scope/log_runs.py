@@ -16,6 +16,7 @@ from copilot.triage.scope.log_jobs import find_declared_job, identify_job, is_ow
 from copilot.triage.scope.log_names import extract_name, guess_job, is_document, is_named_after
 from tools.names import slugify
 from tools.records import Fact, Log, Run, RunState, time_sort_key
+from tools.sources.parsers.last_words import ATTEMPT_START
 from tools.sources.parsers.task_logs import parse_logical_date
 from tools.sources.parsers.times import find_dates, find_log_time
 
@@ -27,7 +28,6 @@ _ZONE_OFFSETS = [timedelta(minutes=30 * step) for step in range(-24, 29)]
 _TIME_WITH_ZONE = re.compile(r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d| UTC| GMT)")
 _TIME_PREFIX_CHARS = 60
 # Airflow 1 and 2 log the end of every attempt that they start. Airflow 3 may not.
-_ATTEMPT_START = "Starting attempt "
 _MIN_RUNS_WITH_ENDING = 2
 _SHORTEST_RUN = timedelta(milliseconds=1)
 
@@ -353,7 +353,7 @@ def _infer_run(analyzed: AnalyzedLog) -> Run | None:
         if state == "succeeded" and log.builds_nothing:
             return None
         return _build_run(log, state, shown_by=line, ended=_find_end(analyzed))
-    if not log.parent_run or not any(_ATTEMPT_START in line.line for line in analysis.lines):
+    if not log.parent_run or not any(ATTEMPT_START in line.line for line in analysis.lines):
         return None
     # The task is still running, or its worker died.
     match = find_best_match([analysis]) if analysis.error_matches else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from copilot.domain.status import EnvironmentStatus
+from copilot.domain.status import EnvironmentStatus, judge_problems, summarize_problems
 from copilot.evidence.client import ToolClient
 from copilot.knowledge.rules import TeamRule
 from copilot.triage.detectors.base import (
@@ -166,12 +166,11 @@ class _Survey:
     def build_status(self) -> EnvironmentStatus:
         """Return the problems that were found."""
         problems = [problem.to_record() for problem in self.problems]
-        is_diagnosed = any(problem.cause for problem in problems)
         return EnvironmentStatus(
-            status="diagnosed" if is_diagnosed else "inconclusive",
+            status=judge_problems(problems),
             problems=problems,
             checked=list(dict.fromkeys(check.to_record() for check in self._checks)),
             gaps=_list_gaps(self._gaps, self._context),
-            summary="1 problem." if len(problems) == 1 else f"{len(problems)} problems.",
+            summary=summarize_problems(problems),
             now=self._context.inventory.now,
         )

@@ -8,6 +8,7 @@ from tools.analysis.contents.baseline import MIN_HISTORY_DAYS
 from tools.analysis.contents.columns import is_text, list_day_columns
 from tools.analysis.contents.queries import BudgetedQueries, read_number
 from tools.analysis.table_sql import TableSql
+from tools.dates import list_days
 from tools.records import Partition, Table
 from tools.sources.base import MAX_LOOKBACK_DAYS, SourceError, catch_source_errors
 
@@ -102,8 +103,7 @@ def _select_window(counts: dict[date, int], last: date) -> dict[date, int]:
         return {}
     newest = max(filled)
     first = min(day for day in filled if (newest - day).days < WINDOW_DAYS)
-    days = (first + timedelta(days=offset) for offset in range((newest - first).days + 1))
-    return {day: counts.get(day, 0) for day in days}
+    return {day: counts.get(day, 0) for day in list_days(first, newest)}
 
 
 def _is_daily(rows_by_day: dict[date, int]) -> bool:

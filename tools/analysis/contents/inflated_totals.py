@@ -4,11 +4,13 @@ Such a table repeats no key and agrees with its own past. The proof is that its 
 totals when the joined table has one row for each key.
 """
 
+from collections.abc import Iterable
 from datetime import date
 
 from anyio import to_thread
 
 from tools.analysis.contents.joins import (
+    MAX_CHECKED_JOINS,
     MAX_REPEATS_IN_LOOKUP,
     Lookup,
     list_lookups,
@@ -24,7 +26,6 @@ from tools.records import FaultOrigin, MeasureShift
 from tools.records.measures import ContentsFact
 from tools.sources.base import SourceError
 
-_MAX_CHECKED_JOINS = 4
 _LEAST_CHANGE = 0.01
 _KEY_WORDS = frozenset({"id", "key", "code", "sk", "pk", "uuid", "no", "number", "name"})
 
@@ -48,17 +49,21 @@ class InflationFinder:
             return []
         lookups = [lookup for lookup in list_lookups(table.scripts[0]) if lookup.is_plain]
         stale: list[ContentsFact] = []
-        for lookup in lookups[:_MAX_CHECKED_JOINS]:
+        for lookup in lookups[:MAX_CHECKED_JOINS]:
             parents = await self._loader.load_parents(table)
-            joined = next((one for one in parents if is_same_table(one.name, lookup.table)), None)
+            joined = _find_joined_table(lookup, parents)
             if joined is None:
                 continue
             found = await to_thread.run_sync(
                 self._check_join, table, lookup, joined, was_inflated, abandon_on_cancel=True
             )
-            if found and found[1].input:
-                return [*found]
-            stale = stale or [*(found or ())]
+            if found is None:
+                continue
+            shift, origin = found
+            if origin.input:
+                return [shift, origin]
+            # The joined table has been corrected. A join that still repeats would say more.
+            stale = stale or [shift, origin]
         return stale
 
     def _check_join(
@@ -73,7 +78,8 @@ class InflationFinder:
         try:
             share = measure_repeats(lookup, joined.table, joined.profile, self._queries)
             is_stray = 0 < share <= MAX_REPEATS_IN_LOOKUP
-            if not (is_stray or (is_own_key and (share or was_inflated))):
+            is_broken_key = is_own_key and (share > 0 or was_inflated)
+            if not is_stray and not is_broken_key:
                 return None
             shift = self._measure_inflation(table, lookup)
         except SourceError:
@@ -85,7 +91,9 @@ class InflationFinder:
             self.doubts[table.name] = f"{key} repeats in {name}, so a join counts some rows twice"
             return None
         origin = FaultOrigin(where=shift.where, table=shift.table, mechanism="join")
-        return shift, origin.with_mechanism("join", lookup.table, key) if share else origin
+        if share:
+            origin = origin.with_mechanism("join", lookup.table, key)
+        return shift, origin
 
     def _measure_inflation(self, table: CheckedTable, lookup: Lookup) -> MeasureShift | None:
         """Return the first figure of the table that is higher than it would be with no repeats."""
@@ -104,6 +112,10 @@ class InflationFinder:
             if figure[0] != "nulls" and abs(sound[figure]) < abs(stored.get(figure, 0))
         }
         return find_difference(profile, stored, lower, least_change=_LEAST_CHANGE)
+
+
+def _find_joined_table(lookup: Lookup, parents: Iterable[CheckedTable]) -> CheckedTable | None:
+    return next((parent for parent in parents if is_same_table(parent.name, lookup.table)), None)
 
 
 def _is_own_key(lookup: Lookup, joined: CheckedTable) -> bool:

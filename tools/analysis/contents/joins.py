@@ -11,6 +11,7 @@ from tools.analysis.table_sql import TableSql
 from tools.analysis.writes import ParsedScript
 from tools.records import Table
 
+MAX_CHECKED_JOINS = 4
 MAX_REPEATS_IN_LOOKUP = 1 / 3
 """A joined table that repeats its key more than this is meant to have several rows for each."""
 # A query with one of these may give each key once, although its table does not.

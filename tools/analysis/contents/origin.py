@@ -5,6 +5,7 @@ from datetime import timedelta
 from anyio import to_thread
 
 from tools.analysis.contents.joins import (
+    MAX_CHECKED_JOINS,
     MAX_REPEATS_IN_LOOKUP,
     Lookup,
     has_join,
@@ -20,7 +21,6 @@ from tools.analysis.writes import is_same_table
 from tools.records import FaultOrigin
 from tools.sources.base import SourceError
 
-_MAX_CHECKED_JOINS = 4
 _DEPLOYMENT_LAG = timedelta(days=2)
 
 
@@ -93,7 +93,7 @@ class OriginFinder:
         lookups = list(list_lookups(table.scripts[0])) if table.scripts else []
         lookups.sort(key=lambda lookup: not lookup.is_plain)
         parents = await self._loader.load_parents(table)
-        for lookup in lookups[:_MAX_CHECKED_JOINS]:
+        for lookup in lookups[:MAX_CHECKED_JOINS]:
             parent = next(
                 (item for item in parents if is_same_table(item.name, lookup.table)), None
             )

@@ -65,7 +65,8 @@ def find_difference(
             continue
         elif measure == "sum":
             # A summary may have only a few rows, so its total is not given out.
-            actual, usual = (actual / usual, 1) if usual else (1, 0)
+            actual = actual / usual if usual else 1
+            usual = 1 if usual else 0
         return MeasureShift(
             where=profile.table.where,
             table=profile.table.name,

@@ -133,13 +133,15 @@ class DailySeries:
 
     def _recurs_next_week(self, day: date, distance: float) -> bool:
         """Return whether the figure came back from a move, and then made it again a week later."""
-        value = self._scaled[day]
-        later = [self._scaled.get(day + timedelta(days=ahead)) for ahead in range(1, WEEK.days + 1)]
-        *between, next_week = [
-            None if other is None else abs(other - value) < _PART_OF_SHIFT * abs(distance)
-            for other in later
-        ]
-        return bool(next_week) and between.count(False) > between.count(True)
+
+        def is_near(other: date) -> bool:
+            return abs(self._scaled[other] - self._scaled[day]) < _PART_OF_SHIFT * abs(distance)
+
+        next_week = day + WEEK
+        if next_week not in self._scaled or not is_near(next_week):
+            return False
+        between = [is_near(other) for other in self._scaled if day < other < next_week]
+        return between.count(False) > between.count(True)
 
     def find_shift(self, day: date, *thresholds: Threshold) -> Departure | None:
         """Return the day's departure from the days before the shift began, if there is a shift."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from math import comb, log, sqrt
 from statistics import NormalDist, fmean, median
+from typing import NamedTuple
 
 from policies.sql.aggregates import MIN_GROUP_SIZE
 from tools.analysis.contents.metrics import TYPICAL
@@ -29,8 +30,15 @@ _MIN_GROUP = 3
 _MAX_MOVES = 4
 _MARGIN_OVER_RECORD = 1.1
 
-_Gaps = dict[date, tuple[float, float]]
-"""For each day, how far a segment's logarithms are above the other rows', and their weight."""
+
+class _Gap(NamedTuple):
+    """How far a segment's logarithms are above those of the other rows."""
+
+    size: float
+    weight: float
+
+
+_Gaps = dict[date, _Gap]
 
 
 @dataclass(frozen=True)
@@ -101,7 +109,7 @@ def _list_gaps(history: History, whole: History, column: str, *, last_day: date)
         if day <= last_day and min(own.positives, other_count) >= MIN_GROUP_SIZE:
             other_mean = (everything.log_total - own.log_total) / other_count
             weight = own.positives * other_count / everything.positives
-            gaps[day] = (own.log_total / own.positives - other_mean, weight)
+            gaps[day] = _Gap(own.log_total / own.positives - other_mean, weight)
     return gaps
 
 
@@ -135,19 +143,19 @@ def _measure_moves(
         )
 
 
-def _pool(gaps: Sequence[tuple[float, float]]) -> tuple[float, float]:
+def _pool(gaps: Sequence[_Gap]) -> _Gap:
     """Return the weighted mean of the gaps, and its weight."""
     total_weight = sum(weight for _, weight in gaps)
-    return sum(gap * weight for gap, weight in gaps) / total_weight, total_weight
+    return _Gap(sum(gap * weight for gap, weight in gaps) / total_weight, total_weight)
 
 
-def _estimate_variance(gaps: Sequence[tuple[float, float]]) -> float:
+def _estimate_variance(gaps: Sequence[_Gap]) -> float:
     """Return the variance of a gap that has a weight of one."""
-    usual, _ = _pool(gaps)
+    usual = _pool(gaps).size
     return fmean(weight * (gap - usual) ** 2 for gap, weight in gaps) * len(gaps) / (len(gaps) - 1)
 
 
-def _find_record(gaps: Sequence[tuple[float, float]], usual: float, length: int) -> float:
+def _find_record(gaps: Sequence[_Gap], usual: float, length: int) -> float:
     """Return the largest earlier move over as many days, scaled by the root of its weight."""
     windows = (_pool(gaps[start : start + length]) for start in range(len(gaps) - length + 1))
     return max(abs(gap - usual) * sqrt(weight) for gap, weight in windows)

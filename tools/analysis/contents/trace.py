@@ -110,8 +110,7 @@ class _ContentsTrace:
             shifts = await to_thread.run_sync(self._list_near_shifts, table, abandon_on_cancel=True)
             for shift in shifts:
                 step = Step(table, shift, shift.column)
-                changes = [one for one in self._request.accepted if table.name in one.tables]
-                if any(is_on_days_of(change, shift) for change in changes):
+                if self._is_on_accepted_days(step):
                     continue
                 if self._matters(table, shift) and not self._is_unfinished_day(step):
                     record = await to_thread.run_sync(_build_record, step, 1)
@@ -153,9 +152,9 @@ class _ContentsTrace:
         parents = await self._loader.load_parents(table)
         visited = (*visited, table)
         for parent in parents:
-            upstream = (
-                [] if parent in visited else await self._trace_copied_day(parent, day, visited)
-            )
+            if parent in visited:
+                continue
+            upstream = await self._trace_copied_day(parent, day, visited)
             if upstream:
                 return [shift, *upstream]
         origin = FaultOrigin(
@@ -288,6 +287,10 @@ class _ContentsTrace:
             return None
         path = await self._walk.follow(Step(table, hidden, hidden.column))
         return None if path is None or self._is_accepted(path[-1]) else path
+
+    def _is_on_accepted_days(self, step: Step) -> bool:
+        changes = [change for change in self._request.accepted if step.table.name in change.tables]
+        return any(is_on_days_of(change, step.shift) for change in changes)
 
     def _is_accepted(self, step: Step) -> bool:
         changes = self._request.accepted

@@ -39,7 +39,8 @@ _NEXT_PAGE_TOKEN = re.compile(r'"nextPageToken"\s*:\s*"[^"]')
 _TOTAL_ENTRIES = re.compile(r'"total_entries"\s*:\s*(\d{1,12})')
 # What is left between objects where one was lost: a crash's NULs, a viewer's note, or its text.
 _LOST_OBJECT = re.compile(
-    r'[\x00\ufffd]|truncated|omitted|\bsnip|^\s*(?:\.\.\.|\u2026)\s*,?\s*$|^[\s,]*"[^"\n]*fail[^:\n]*$',
+    r"[\x00\ufffd]|truncated|omitted|\bsnip|^\s*(?:\.\.\.|\u2026)\s*,?\s*$"
+    r'|^[\s,]*"[^"\n]*fail[^:\n]*$',
     re.IGNORECASE | re.MULTILINE,
 )
 # A line that starts with `{"` or `[{"`, or an empty list or object that ends the text.

@@ -5,6 +5,8 @@ import re
 from policies.patterns import compile_lazily
 from tools.sources.logs.keywords import Keywords
 
+ATTEMPT_START = "Starting attempt "
+"""Airflow logs this as each try of a task begins."""
 # For example "no cache, continuing without it". The advice "fix it before continuing" is not.
 CARRIES_ON = compile_lazily(
     r"(?<!not )(?<!before )\b(?:continuing|carrying on|proceeding without"

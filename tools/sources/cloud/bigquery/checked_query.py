@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tools.records import DeniedRequest, ExecutedQuery, Row, Table, format_size
-from tools.sources.base import SourceError, SourceNote
+from tools.sources.base import TOO_COSTLY, SourceError, SourceNote
 from tools.sources.cloud.bigquery.api import BigQueryApi, QueryResult
 from tools.sources.cloud.errors import InvalidRequestError
 from tools.sources.cloud.services import BIGQUERY_QUERIES
@@ -112,7 +112,7 @@ def _check_dry_run(api: BigQueryApi, sql: str, dry_run: Any) -> _Denial | None:
     max_bytes = api.cloud.settings.max_bytes_billed
     if estimated_bytes > max_bytes:
         return _Denial(
-            "too-costly",
+            TOO_COSTLY,
             f"It would read {estimated_bytes / _GIGABYTE:,.2f} GB, "
             f"and the cap is {max_bytes / _GIGABYTE:,.2f} GB.",
         )
