@@ -1,5 +1,7 @@
 """A change in the data that is announced, or that the operator accepts, is no fault."""
 
+from datetime import date
+
 import duckdb
 import pytest
 
@@ -7,6 +9,12 @@ from copilot.service.acceptance import says_intended
 from tests.support.repositories import commit
 from tests.triage.test_rewritten_history import PAID, build_pipeline
 from tests.triage.test_wrong_data import ask, build_sales
+from tools.analysis.contents.accepted import is_part_of
+from tools.analysis.contents.metrics import SUM
+from tools.analysis.contents.series import DailySeries
+from tools.analysis.contents.shift import Shift
+from tools.analysis.contents.totals import NULL_SEGMENT
+from tools.records.measures import AcceptedChange
 
 COMPLAINT = "the numbers in main.{} look off"
 
@@ -86,3 +94,32 @@ def test_an_accepted_change_at_the_source_hides_no_other(tmp_path, run, change):
 )
 def test_a_question_or_a_denial_accepts_nothing(text):
     assert not says_intended(text)
+
+
+@pytest.mark.parametrize(
+    ("accepted", "city", "is_covered"),
+    [
+        ("city = york", "york", True),
+        ("city = new york", "york", False),
+        ("city = 12", "1", False),
+        ("city in (bath, york) and kind = van", "york", True),
+        ("city in (bath, yorkton)", "york", False),
+        ("city is null", NULL_SEGMENT, True),
+        ("city = york", NULL_SEGMENT, False),
+    ],
+)
+def test_an_accepted_segment_covers_only_its_own_values(accepted, city, is_covered):
+    day = date(2026, 3, 17)
+    change = AcceptedChange(
+        tables=("trips",), measure="values", column="fare", segment=accepted, since=day, day=day
+    )
+    shift = Shift(
+        metric=SUM,
+        column="fare",
+        day=day,
+        since=day,
+        distance=1,
+        series=DailySeries(SUM, {day: 1}, {}),
+        segment=("city", city),
+    )
+    assert is_part_of(change, "trips", shift) == is_covered
