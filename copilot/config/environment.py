@@ -23,6 +23,12 @@ class EnvironmentRef(BaseModel):
     read_only: bool = False
     airflow: Annotated[str, AfterValidator(address.validate_airflow_address)] | None = None
 
+    def shares_settings_with(self, other: "EnvironmentRef | None") -> bool:
+        """Return whether both use the same checkout or profile, whatever their other flags."""
+        if other is None:
+            return False
+        return self.settings_path == other.settings_path and self.profile == other.profile
+
     def as_read_only(self) -> Self:
         """Return the same environment, with actions turned off."""
         return self.model_copy(update={"read_only": True})

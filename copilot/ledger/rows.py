@@ -69,12 +69,17 @@ class ProposalRecord:
         Their targets can differ: one may resubmit a job, and the other retry the job's task.
         """
         are_both_local = not (self.proposal.calls_service or other.proposal.calls_service)
-        if are_both_local and self.environment_ref != other.environment_ref:
+        if are_both_local and not self._shares_settings_with(other):
             return False
         is_same_run = self.run.id == other.run.id and self.run.site == other.run.site
         if is_same_run and self.proposal.reruns and other.proposal.reruns:
             return True
         return not set(self.proposal.writes).isdisjoint(other.proposal.writes)
+
+    def _shares_settings_with(self, other: "ProposalRecord") -> bool:
+        if self.environment_ref is None:
+            return other.environment_ref is None
+        return self.environment_ref.shares_settings_with(other.environment_ref)
 
     def is_for_run(self, run: Run, environment_ref: EnvironmentRef | None) -> bool:
         """Return whether the proposal is for this very run of a live environment."""

@@ -120,7 +120,8 @@ def _list_open_incidents(workspace: Workspace, ledger: Ledger) -> list[Report]:
         if not _is_about_data(found) or (caller and found.caller != caller):
             continue
         with suppress(DamagedRecordError):
-            if ledger.read_environment_ref(found.incident) == workspace.environment_ref:
+            diagnosed_in = ledger.read_environment_ref(found.incident)
+            if workspace.environment_ref.shares_settings_with(diagnosed_in):
                 key = (_list_tables(found)[0], found.day)
                 reports.setdefault(key, ledger.read_report(found.incident))
     return [report for report in reports.values() if report.recovered_at is None]

@@ -61,8 +61,11 @@ def list_accepted_changes(
     since = datetime.now(UTC) - _MAX_AGE
     for found in ledger.list_findings(environment_name, since, _INCIDENTS_SEARCHED):
         change = read_data_change(found)
+        if change is None:
+            continue
         with suppress(DamagedRecordError):
-            is_here = change and ledger.read_environment_ref(found.incident) == environment_ref
-            if change and is_here and is_accepted(ledger.read_report(found.incident)):
+            diagnosed_in = ledger.read_environment_ref(found.incident)
+            is_here = environment_ref.shares_settings_with(diagnosed_in)
+            if is_here and is_accepted(ledger.read_report(found.incident)):
                 changes.append(change)
     return changes

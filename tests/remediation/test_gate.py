@@ -6,11 +6,14 @@ import signal
 import sqlite3
 import stat
 from contextlib import closing
+from dataclasses import replace
 from datetime import timedelta
 
 import duckdb
 import pytest
 
+from copilot.config.environment import EnvironmentRef
+from copilot.ledger.store import Ledger
 from copilot.remediation import process, vetting
 from tests.support.estates import DAY, FAILED_AT, MENDS, event, runs_of, wait_until
 from tools.sources.named.warehouse.sessions import idle_sessions
@@ -244,6 +247,15 @@ def test_a_high_risk_action_needs_its_target_named(cli, estate, propose):
     )
     assert runs_of(folder) == []
     assert cli("approve", *approval, "--confirm", "build").code == 0
+
+
+def test_fixes_of_one_table_conflict_whichever_flags_chose_their_checkout(estate, propose):
+    [record] = Ledger().list_proposals(propose(estate())[0])
+    checkout = record.environment_ref.settings_path
+    with_flag = EnvironmentRef(settings_path=checkout, projects=("acme-prod",))
+    elsewhere = EnvironmentRef(settings_path=checkout.parent / "other" / checkout.name)
+    assert record.conflicts_with(replace(record, environment_ref=with_flag))
+    assert not record.conflicts_with(replace(record, environment_ref=elsewhere))
 
 
 def test_a_rejected_proposal_never_runs(cli, estate, propose):

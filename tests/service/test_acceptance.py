@@ -62,6 +62,7 @@ def test_an_accepted_commit_loses_its_patch_and_is_not_reported_again(tmp_path, 
     assert (later["patch"], later["recovery"]["state"]) == (None, "recovered")
     assert "accepted" in later["answers"][-1]["text"]
     assert run("diagnose", COMPLAINT.format("paid"))["status"] == "healthy"
+    assert run("diagnose", COMPLAINT.format("paid"), "--read-only")["status"] == "healthy"
 
 
 @pytest.mark.parametrize(

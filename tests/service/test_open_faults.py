@@ -13,6 +13,7 @@ def test_status_lists_an_open_fault_until_its_tables_are_corrected(library):
     (problem,) = library.run("status")["problems"]
     assert problem["cause"] == "value_shift"
     assert incident in problem["summary"]
+    assert library.run("status", "--read-only")["problems"] == [problem]
 
     library.query(SCALE.format(0.001), BUILD, POST)
     status = library.run("status")
