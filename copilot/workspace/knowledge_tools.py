@@ -82,8 +82,13 @@ def _keep_one_per_run(reports: Sequence[Report]) -> list[Report]:
     A report in which a fix was tried is preferred, because it tells the most.
     """
     # These are sorted last, so they replace the others.
-    by_run = {report.run: report for report in sorted(reports, key=_has_tried_a_fix)}
-    return [report for report in reports if by_run[report.run] is report]
+    kept = {_identify_subject(report): report for report in sorted(reports, key=_has_tried_a_fix)}
+    return [report for report in reports if kept[_identify_subject(report)] is report]
+
+
+def _identify_subject(report: Report) -> str:
+    """Return the report's run or, for a finding about data that blames no run, its summary."""
+    return report.run or report.summary
 
 
 def _has_tried_a_fix(report: Report) -> bool:
