@@ -12,8 +12,19 @@ from copilot.cli.options import (
     read_only_option,
 )
 from copilot.cli.serve import host_option
+from copilot.domain.errors import UsageError
 
 _MAX_TOKEN_MINUTES = 30 * 24 * 60
+
+
+def _read_login() -> str:
+    import getpass
+
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError) as error:
+        # A container can run as a user id that has no account.
+        raise UsageError("This user has no login name. Add --name.") from error
 
 
 @click.command()
@@ -30,12 +41,10 @@ _MAX_TOKEN_MINUTES = 30 * 24 * 60
 )
 def token(approver: bool, name: str | None, minutes: int) -> None:
     """Print a bearer token for a server or gateway that you run on this machine."""
-    import getpass
-
     from copilot.a2a.auth import create_local_token
     from copilot.ledger.database import get_state_folder
 
-    holder = name or getpass.getuser()
+    holder = name or _read_login()
     click.echo(
         create_local_token(get_state_folder(), holder, may_approve=approver, seconds=minutes * 60)
     )

@@ -38,4 +38,6 @@ def _make_safe(stream: TextIO | None) -> TextIO:
     if stream is None:
         return open(os.devnull, "w")  # noqa: PTH123
     buffer = io.BufferedWriter(_SafeOutput(stream.fileno(), "w", closefd=False))
-    return io.TextIOWrapper(buffer, stream.encoding, stream.errors, line_buffering=True)
+    # A report has marks and quotes that a locale such as Latin-1 cannot encode.
+    errors = stream.errors if stream.encoding == "utf-8" else "replace"
+    return io.TextIOWrapper(buffer, stream.encoding, errors, line_buffering=True)

@@ -33,6 +33,14 @@ _Block = tuple[str, RenderableType]
 
 def render_markdown(text: str) -> RenderableType:
     """Return the text with its line breaks, emphasis, lists, code and tables."""
+    try:
+        return _render_document(text)
+    except RecursionError:
+        # The parser limits how deeply blocks can nest, but not emphasis.
+        return Group(*map(render_text, text.split("\n")))
+
+
+def _render_document(text: str) -> RenderableType:
     # Most reports have no answer from a model, and need no Markdown parser.
     from markdown_it.tree import SyntaxTreeNode
 

@@ -143,15 +143,22 @@ def _with_stored_grants(
     """Return the boundary, widened to the outside paths that were trusted with these settings."""
     stored = ledger.get_preference(_build_grants_key(path, settings))
     if stored is not None:
-        targets = json.loads(stored)
-        grants = [PathGrant(Path(name), Path(target)) for name, target in targets.items()]
-        return replace(boundary, grants=tuple(grants))
+        return replace(boundary, grants=_parse_grants(stored))
     # Release 0.2.0 stored no paths. Its trust covers those that the trusted values spell out.
     for name in settings.list_paths():
         written = expand_path(name, path.parent)
         if not _passes_through_a_link(written, boundary):
             boundary = boundary.with_grant_for(written)
     return boundary
+
+
+def _parse_grants(stored: str) -> tuple[PathGrant, ...]:
+    """Return the stored grants. A damaged list grants nothing, so trust is asked for again."""
+    try:
+        targets = json.loads(stored)
+        return tuple(PathGrant(Path(name), Path(target)) for name, target in targets.items())
+    except (ValueError, TypeError, AttributeError):
+        return ()
 
 
 def _passes_through_a_link(path: Path, boundary: PathBoundary) -> bool:

@@ -162,3 +162,19 @@ def test_the_settings_in_the_manual_are_valid(cli, tmp_path):
     (tmp_path / "sre-copilot.toml").write_text(page.split("```toml")[1].split("```")[0])
     assert cli("trust", cwd=tmp_path).code == 0
     assert cli("actions", "--json", cwd=tmp_path).json[0]["name"] == "script.rerun_silver"
+
+
+def test_a_terminal_that_lacks_a_character_gets_the_report(spawn):
+    environment = os.environ | {"PYTHONIOENCODING": "latin-1"}
+    process = spawn("diagnose", "--from", RECORDED, env=environment, encoding="latin-1")
+    out, err = process.communicate(timeout=60)
+    assert (process.returncode, err) == (0, "")
+    assert "DIAGNOSED" in out
+
+
+def test_a_user_with_no_login_is_asked_for_the_token_s_name(cli, monkeypatch):
+    for name in ("LOGNAME", "USER", "LNAME", "USERNAME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    result = cli("token")
+    assert (result.code, "--name" in result.err) == (2, True)

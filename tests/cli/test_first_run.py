@@ -116,6 +116,8 @@ def test_init_in_a_subfolder_writes_paths_from_there(cli, repository):
         ),
         ("airflow.cfg", 'nonsense\n[api]\nbase_url = http://a"\n[[scripts]]', None),
         ("compose.yml", "services: [", None),
+        ("compose.yml", "services: !!bool maybe", None),
+        ("compose.yml", "services: !!timestamp soon", None),
     ],
 )
 def test_init_reads_airflow_s_address(cli, repository, name, text, address):

@@ -46,3 +46,8 @@ def test_no_text_sends_the_terminal_anything_but_colours(text):
 def test_an_answer_stored_with_only_its_query_s_text_is_shown():
     answer = Answer(question="how many?", text="Fifty.", queries=["[query:1] unit=[a] b, n=50"])
     assert "[query:1] unit=[a] b, n=50" in "".join(printed(render_answer(answer)))
+
+
+def test_emphasis_that_is_nested_too_deeply_is_shown_as_written():
+    text = "*" * 900 + "fifty" + "*" * 900
+    assert "".join(printed(render_markdown(text))) == text

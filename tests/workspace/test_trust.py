@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -212,6 +214,15 @@ def test_trust_from_the_last_release_covers_written_paths_and_no_links(checkout,
     Ledger().trust(path, load_settings(path).fingerprint())
     link(checkout / "linked", outside)
     assert not ask()[0]
+
+
+@pytest.mark.parametrize("damaged", ['{"cut', "[1]"])
+def test_a_damaged_list_of_trusted_paths_allows_none(checkout, outside, cli, damaged):
+    configure(checkout, logs=outside)
+    cli("trust")
+    with closing(sqlite3.connect(Ledger().folder / "ledger.sqlite")) as ledger, ledger:
+        ledger.execute("UPDATE choices SET value = ? WHERE name LIKE 'outside%'", [damaged])
+    assert asks_for_trust(cli("diagnose", "--json").json["gaps"], str(outside))
 
 
 def test_linked_settings_need_trust(checkout, outside, cli):

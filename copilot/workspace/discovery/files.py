@@ -75,7 +75,8 @@ def read_yaml(path: Path) -> dict[Any, Any]:
     """Return a YAML file's top mapping. Errors are dropped, because they could quote a secret."""
     try:
         return as_mapping(yaml.safe_load(read_text(path)))
-    except (yaml.YAMLError, ValueError, RecursionError):
+    except (yaml.YAMLError, RecursionError, ValueError, LookupError, AttributeError):
+        # PyYAML raises the last three for a value that does not fit its tag, as in `!!bool maybe`.
         return {}
 
 
