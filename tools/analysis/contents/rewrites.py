@@ -3,13 +3,18 @@
 A table that is rebuilt whole agrees with its own past, however wrong it is.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
 
 from tools.analysis.contents.earlier_sql import undo_edit
-from tools.analysis.contents.other_sql import find_difference, list_compared_days, measure_figures
+from tools.analysis.contents.other_sql import (
+    Figures,
+    find_difference,
+    list_compared_days,
+    measure_figures,
+)
 from tools.analysis.contents.profile import TableProfile
 from tools.analysis.contents.queries import BudgetedQueries
 from tools.analysis.contents.tables import CheckedTable
@@ -21,6 +26,9 @@ from tools.sources.base import SourceError
 
 _MAX_VERSIONS = 5
 _LEAST_CHANGE = 0.08
+
+_Measured = tuple[SqlEdit | None, Figures | SourceError]
+"""The commit that replaced a version, and the version's figures or why it did not run."""
 
 
 @dataclass(frozen=True)
@@ -73,42 +81,72 @@ class RewriteFinder:
         if not days or len(versions) <= 1:
             raise SourceError("There is no earlier SQL to run.")
         stored = measure_figures(profile, days, None, self._queries)
-        is_reproduced = False
-        fault: list[ContentsFact] = []
+
+        def measure(version: _Version) -> Figures:
+            return measure_figures(profile, days, version.script.writes[0].query, self._queries)
+
+        for position, version in enumerate(versions):
+            if _find_shift(profile, stored, measure(version)) is None:
+                older = versions[position + 1 :]
+                return self._blame_commit(profile, stored, _measure_versions(older, measure))
+        raise SourceError("No version of the SQL gives what the table holds.")
+
+    def _blame_commit(
+        self, profile: TableProfile, stored: Figures, older: Iterator[_Measured]
+    ) -> list[ContentsFact]:
+        """Return the shift and origin of the newest commit that moved the figures, if it is recent.
+
+        `older` holds the versions before the one that gives what the table holds, newest first.
+        """
         failure: SourceError | None = None
-        for version in versions:
-            query = version.script.writes[0].query
-            try:
-                figures = measure_figures(profile, days, query, self._queries)
-            except SourceError as error:
-                if failure or not is_reproduced:
-                    raise
+        for edit, figures in older:
+            if isinstance(figures, SourceError):
+                if failure:
+                    raise figures
                 # A version that does not run may be a mistake that the next commit put right.
-                failure = error
-                continue
-            edit = version.replaced_by
-            if is_reproduced and not fault and edit and self._is_accepted(edit):
+                failure = figures
+            elif edit and self._is_accepted(edit):
                 # An older commit is judged by what the table would hold without this one.
                 stored = figures
-                continue
-            shift = find_difference(profile, stored, figures, least_change=_LEAST_CHANGE)
-            if shift and failure and not fault:
+            elif (shift := _find_shift(profile, stored, figures)) is None:
+                failure = None
+            elif failure:
                 raise failure
-            failure = None
-            if shift is None and fault:
-                # The commit put back what an older one had changed.
-                return []
-            if shift is None:
-                is_reproduced = True
-            elif is_reproduced and not fault and version.replaced_by:
-                if not version.replaced_by.is_recent:
+            elif edit:
+                if not edit.is_recent or _was_put_back(profile, stored, older):
                     return []
-                fault = [shift, _build_origin(shift, version.replaced_by)]
-        if failure and not fault:
+                return [shift, _build_origin(shift, edit)]
+        if failure:
             raise failure
-        if not is_reproduced:
-            raise SourceError("No version of the SQL gives what the table holds.")
-        return fault
+        return []
+
+
+def _find_shift(profile: TableProfile, stored: Figures, other: Figures) -> MeasureShift | None:
+    return find_difference(profile, stored, other, least_change=_LEAST_CHANGE)
+
+
+def _measure_versions(
+    versions: list[_Version], measure: Callable[[_Version], Figures]
+) -> Iterator[_Measured]:
+    """Yield each version's figures. A query is made only when its result is asked for."""
+    for version in versions:
+        try:
+            yield version.replaced_by, measure(version)
+        except SourceError as error:
+            yield version.replaced_by, error
+
+
+def _was_put_back(profile: TableProfile, stored: Figures, older: Iterator[_Measured]) -> bool:
+    """Return whether a still older version gives the stored figures, so a commit only undid one."""
+    has_just_failed = False
+    for _, figures in older:
+        if isinstance(figures, SourceError):
+            if has_just_failed:
+                raise figures
+        elif _find_shift(profile, stored, figures) is None:
+            return True
+        has_just_failed = isinstance(figures, SourceError)
+    return False
 
 
 def _list_versions(script: ParsedScript, edits: list[SqlEdit]) -> Iterator[_Version]:
