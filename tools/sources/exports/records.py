@@ -12,14 +12,13 @@ from tools.sources.exports.dataflow_table import DataflowTableReader, is_dataflo
 from tools.sources.exports.documents import (
     JsonObjectReader,
     ObjectReader,
-    YamlObjectReader,
     find_json_start,
-    find_yaml_start,
 )
 from tools.sources.exports.file_kinds import could_object_hold_evidence
 from tools.sources.exports.files import ExportFile
 from tools.sources.exports.pages import ListPage
 from tools.sources.exports.tables import CsvObjectReader, find_header
+from tools.sources.exports.yaml_documents import YamlObjectReader, find_yaml_start
 from tools.sources.parsers import (
     MALFORMED_INPUT_ERRORS,
     airflow,

@@ -22,8 +22,8 @@ class DbtSource(ExportsSource):
             return ExportFile(Path(folder, *parts), str(Path(label, *parts)), boundary=boundary)
 
         artifacts = [locate("target", name) for name in _ARTIFACTS]
-        self._log = locate("logs", "dbt.log")
-        self._existing_files = [file for file in [*artifacts, self._log] if file.path.exists()]
+        log = locate("logs", "dbt.log")
+        self._existing_files = [file for file in [*artifacts, log] if file.path.exists()]
         self._label = label
         super().__init__(self._existing_files)
 
@@ -55,7 +55,9 @@ class DbtSource(ExportsSource):
             return logs
         last, *earlier = logs
         # The text log has times of day but no dates.
-        written = datetime.fromtimestamp(self._log.path.stat().st_mtime, UTC)
+        # Without that log, an artifact that is not JSON has been read as one.
+        last_file = self._existing_files[-1]
+        written = datetime.fromtimestamp(last_file.path.stat().st_mtime, UTC)
         changes = {"job": last.job or "dbt", "started": last.started or written}
         return [last.model_copy(update=changes), *earlier]
 

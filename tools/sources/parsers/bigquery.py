@@ -145,17 +145,17 @@ class _Job:
 def parse_job(item: dict[str, Any], where: str) -> Iterator[Run | SchemaChange]:
     """Yield the schema changes that a job made, and then its run.
 
-    A dry run has no run. Nor does a job that only altered tables and succeeded.
+    A dry run yields nothing. A job that only altered tables, and succeeded, has no run.
     """
     job = _Job(item)
+    if job.configuration.get("dryRun"):
+        return
     effects = job.analyse()
     ended = parse_timestamp(job.statistics.get("endTime"))
     if effects.altered_columns and job.find_state() == "succeeded":
         yield from _list_schema_changes(job.sql, effects, time=ended, where=where)
         if not effects.outputs:
             return
-    if job.configuration.get("dryRun"):
-        return
     started = parse_timestamp(job.statistics.get("creationTime"))
     read_tables = [*effects.inputs, *job.list_source_tables()]
     written_tables = list(filter(None, [*effects.outputs, job.find_destination()]))

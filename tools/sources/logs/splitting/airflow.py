@@ -36,16 +36,16 @@ _PAUSE = compile_lazily(r"(?i)(?:as |final_state\W+(?:\w+\.)?)(?:up_for_reschedu
 _NAME_PATTERNS = (
     compile_lazily(
         r"<TaskInstance: (?P<instance>[\w.-]+) (?P<run>\S+)"
-        r"(?: map_index=(?P<index>\d+))? \["
+        r"(?: map_index=(?P<index>\d{1,9}))? \["
     ),
     compile_lazily(r"DagRun (?P<dag>[\w.-]+) @ .{10,40}?: (?P<run>[^\s,>]+)"),
     compile_lazily(r"Executing <\w+\(\w+\): (?P<task>[\w.-]+)>"),
     compile_lazily(r"""(?:\bdag_id|DAG Id)["']?(?:=|: ?)["']?(?P<dag>[\w.-]+)"""),
     compile_lazily(r"""\btask_id["']?(?:=|: ?)["']?(?P<task>[\w.-]+)"""),
     compile_lazily(r"""(?:\brun_id|Run Id)["']?(?:=|: ?)["']?(?P<run>[\w.:+-]+)"""),
-    compile_lazily(r"""\bmap_index["']?(?:=|: ?)(?P<index>\d+)"""),
+    compile_lazily(r"""\bmap_index["']?(?:=|: ?)(?P<index>\d{1,9})"""),
     compile_lazily(
-        r"""(?:Starting attempt |/attempt=|\btry_number["']?(?:=|: ?))(?P<attempt>\d+)"""
+        r"""(?:Starting attempt |/attempt=|\btry_number["']?(?:=|: ?))(?P<attempt>\d{1,9})"""
     ),
     compile_lazily(r"\bexecution_date=(?P<date>\d{8}T\d{6})"),
 )
