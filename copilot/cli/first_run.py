@@ -39,7 +39,7 @@ from copilot.workspace.discovery.surroundings import (
 )
 from policies.masking.masker import mask
 from tools.sources.airflow.address import is_composer
-from tools.sources.airflow.server import PASSWORD_VARIABLE, TOKEN_VARIABLE, USERNAME_VARIABLE
+from tools.sources.airflow.variables import PASSWORD_VARIABLE, TOKEN_VARIABLE, USERNAME_VARIABLE
 
 _SECONDS_FOR_PIPED_ANSWER = 0.5
 _LABEL_WIDTH = 11

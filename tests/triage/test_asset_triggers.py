@@ -9,7 +9,6 @@ from tests.support.airflow_replies import DAY, NOW, TODAY, Replies, minutes, sta
 from tests.support.fakes.airflow_scheduler import FakeScheduler
 from tools.records.scheduling import AssetUpdate
 from tools.sources.airflow.scheduling import SchedulingReader
-from tools.sources.airflow.server import AIRFLOW_3_API
 
 YESTERDAY = TODAY - DAY
 ASSET = "gs://lake/samples"
@@ -81,7 +80,7 @@ def test_an_update_that_airflow_3_did_not_queue_is_read_from_the_asset(updated, 
         "last_asset_event": {"id": 1, "timestamp": stamp(updated)},
     }
     server = SimpleNamespace(
-        api_version=AIRFLOW_3_API,
+        is_airflow_3=True,
         site=None,
         address={},
         get=lambda route, **_: replies[route.rpartition("/")[2]],

@@ -5,19 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tools.sources.airflow import variables as airflow
 from tools.sources.base import SourceError
 from tools.sources.tickets import tokens
 
 if TYPE_CHECKING:
     from tools.sources.cloud.client import GoogleClient
 
-_AIRFLOW_TOKEN_VARIABLE = "SRE_COPILOT_AIRFLOW_TOKEN"
-_AIRFLOW_USERNAME_VARIABLE = "SRE_COPILOT_AIRFLOW_USERNAME"
-_AIRFLOW_VARIABLES = (
-    _AIRFLOW_TOKEN_VARIABLE,
-    _AIRFLOW_USERNAME_VARIABLE,
-    "SRE_COPILOT_AIRFLOW_PASSWORD",
-)
+_AIRFLOW_VARIABLES = (airflow.TOKEN_VARIABLE, airflow.USERNAME_VARIABLE, airflow.PASSWORD_VARIABLE)
 _NETWORK_VARIABLES = (
     "HTTPS_PROXY",
     "HTTP_PROXY",
@@ -81,7 +76,7 @@ class CommandCredentials:
             return {name: os.environ[name] for name in _AIRFLOW_VARIABLES if name in os.environ}
         token = self._require_cloud().action_client.get_access_token()
         if credentials == "composer":
-            return {_AIRFLOW_TOKEN_VARIABLE: token}
+            return {airflow.TOKEN_VARIABLE: token}
         # gcloud ignores Application Default Credentials, so it is given a token.
         return {"CLOUDSDK_AUTH_ACCESS_TOKEN": token}
 
@@ -114,7 +109,7 @@ class CommandCredentials:
 
 
 def _describe_airflow_principal() -> str:
-    if os.environ.get(_AIRFLOW_TOKEN_VARIABLE):
-        return f"the holder of {_AIRFLOW_TOKEN_VARIABLE}"
-    username = os.environ.get(_AIRFLOW_USERNAME_VARIABLE) or "anonymous user"
+    if os.environ.get(airflow.TOKEN_VARIABLE):
+        return f"the holder of {airflow.TOKEN_VARIABLE}"
+    username = os.environ.get(airflow.USERNAME_VARIABLE) or "anonymous user"
     return f"Airflow's {username}"

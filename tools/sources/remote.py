@@ -117,10 +117,13 @@ def run_concurrently(*queries: Callable[[], SourceAnswer[T]]) -> list[T | Source
 def parse_items(
     parser: Callable[[dict[str, Any], str], Iterable[T]],
     items: Iterable[tuple[dict[str, Any], str]],
+    *,
+    could_hide_problem: bool = False,
 ) -> Iterator[T | Gap]:
     """Parse each pair of an object and its location.
 
     Malformed objects are skipped and reported in one gap, so that the others are still read.
+    Pass `could_hide_problem` if a skipped object may change the answer, as a failed run would.
     """
     malformed = []
     for item, where in items:
@@ -134,6 +137,7 @@ def parse_items(
             kind="not_understood",
             subject=malformed[0],
             text=f"Did not understand {len(malformed)} object(s), such as {malformed[0]}.",
+            could_hide_problem=could_hide_problem,
         )
 
 

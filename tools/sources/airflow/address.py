@@ -1,6 +1,7 @@
 """Validates the `airflow` setting, which is a Composer environment or a server's URL."""
 
 import re
+from urllib.parse import urlsplit
 
 COMPOSER_ENVIRONMENT_PATTERN = r"projects/[\w.:-]+/locations/[\w-]+/environments/[\w-]+"
 # For example: https://abc-dot-europe-west1.composer.googleusercontent.com
@@ -21,7 +22,7 @@ def is_composer(address: str) -> bool:
 
 def validate_airflow_address(address: str) -> str:
     """Return the address, with a URL cut to its base. Raise `ValueError` if it is not valid."""
-    if not is_composer(address) and not re.fullmatch(_URL_PATTERN, address, re.ASCII):
+    if not is_composer(address) and not _is_server_url(address):
         raise ValueError(
             "it must be composer, projects/P/locations/L/environments/E, "
             "or a server's base URL with no password in it"
@@ -29,7 +30,18 @@ def validate_airflow_address(address: str) -> str:
     if "://" not in address:
         return address
     # People copy the address of the page that they are on.
-    return re.sub(_PAGE_SUFFIX_PATTERN, "", address)
+    url = urlsplit(address)
+    return url._replace(path=re.sub(_PAGE_SUFFIX_PATTERN, "", url.path)).geturl()
+
+
+def _is_server_url(address: str) -> bool:
+    if not re.fullmatch(_URL_PATTERN, address, re.ASCII):
+        return False
+    try:
+        # This raises for a port that is out of range, or a malformed IPv6 address.
+        return urlsplit(address).port != 0
+    except ValueError:
+        return False
 
 
 def format_composer_site(environment: str) -> str:

@@ -10,7 +10,6 @@ from typing import Any
 from tools.names import split_words
 from tools.records import Gap
 from tools.sources.airflow.server import (
-    AIRFLOW_3_API,
     PAGE_SIZE,
     AirflowServer,
     ForbiddenError,
@@ -102,7 +101,9 @@ class DagRunSearch:
     def _list_across_dags(self, **query: Any) -> tuple[list[DagRun], int]:
         """Return one page of the runs of all DAGs, and how many there are in all."""
         try:
-            page = self._server.get("/dags/~/dagRuns", limit=PAGE_SIZE, **self._window, **query)
+            page = self._server.get(
+                "/dags/~/dagRuns", "dag_runs", limit=PAGE_SIZE, **self._window, **query
+            )
         except ForbiddenError:
             # An auth manager may refuse `~` to an account that can read only some DAGs.
             self._is_wildcard_refused = True
@@ -134,8 +135,7 @@ class DagRunSearch:
         return []
 
     def _build_date_filter(self, logical_date: datetime) -> dict[str, str]:
-        is_airflow_3 = self._server.api_version == AIRFLOW_3_API
-        field = "logical_date" if is_airflow_3 else "execution_date"
+        field = "logical_date" if self._server.is_airflow_3 else "execution_date"
         return {f"{field}_gte": logical_date.isoformat(), f"{field}_lte": logical_date.isoformat()}
 
     def _list_dags(self) -> list[str]:
@@ -196,7 +196,9 @@ class DagRunSearch:
         filters = self._window | {"dag_ids": dags, "page_limit": max_runs}
         runs: list[DagRun] = []
         for _ in range(ceil(max_runs / PAGE_SIZE)):
-            page = self._server.search("/dags/~/dagRuns/list", **filters, page_offset=len(runs))
+            page = self._server.search(
+                "/dags/~/dagRuns/list", "dag_runs", **filters, page_offset=len(runs)
+            )
             runs += page["dag_runs"]
             if len(runs) >= page["total_entries"]:
                 return runs, False

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tools.sources.airflow.server import AIRFLOW_3_API, AirflowServer
+from tools.sources.airflow.server import AirflowServer
 from tools.sources.base import Outlet, SourceError
 from tools.sources.parsers import MALFORMED_INPUT_ERRORS
 
@@ -23,7 +23,7 @@ def list_outlets(server: AirflowServer) -> list[Outlet]:
 
 def list_assets(server: AirflowServer) -> list[dict[str, Any]]:
     """Return the server's assets, or none unless all of them can be read."""
-    kind = "assets" if server.api_version == AIRFLOW_3_API else "datasets"
+    kind = "assets" if server.is_airflow_3 else "datasets"
     try:
         assets, has_more = server.list_items(f"/{kind}", kind, _MAX_PAGES)
     except (SourceError, *MALFORMED_INPUT_ERRORS):

@@ -19,7 +19,12 @@ from tools.records.scheduling import (
 )
 from tools.sources.airflow.dag_runs import DagRunSearch
 from tools.sources.airflow.outlets import list_assets
-from tools.sources.airflow.server import AIRFLOW_3_API, AirflowServer, ForbiddenError, build_route
+from tools.sources.airflow.server import (
+    AirflowServer,
+    ForbiddenError,
+    NotApiReplyError,
+    build_route,
+)
 from tools.sources.airflow.task_instances import build_task_route
 from tools.sources.base import Focus, NotFoundError, SourceAnswer, SourceNote
 from tools.sources.parsers import airflow
@@ -45,10 +50,6 @@ class SchedulingReader:
 
     def __init__(self, server: AirflowServer) -> None:
         self._server = server
-
-    @property
-    def _is_airflow_3(self) -> bool:
-        return self._server.api_version == AIRFLOW_3_API
 
     def read(self, focus: Focus, tasks: Sequence[Run], *, explain_waits: bool) -> Iterator[_Part]:
         """Yield the facts. `tasks` are this server's runs, as a search has found them."""
@@ -79,10 +80,10 @@ class SchedulingReader:
 
     def read_health(self) -> Iterator[_Part]:
         """Yield the health of the scheduler and the other components."""
-        route = "/monitor/health" if self._is_airflow_3 else "/health"
+        route = "/monitor/health" if self._server.is_airflow_3 else "/health"
         try:
             reply = self._server.get(route)
-        except NotFoundError:
+        except (NotFoundError, NotApiReplyError):
             text = f"{self._server.name} does not serve {route}, so its scheduler was not checked."
             yield Gap(kind="not_checked", subject=self._server.name, text=text)
             return
@@ -93,9 +94,12 @@ class SchedulingReader:
         details = self._server.get(build_route("dags", dag, "details"))
         parts = list(self._parse(parsers.parse_dag, [details], dag))
         yield from parts
-        order = "-run_after" if self._is_airflow_3 else "-execution_date"
+        order = "-run_after" if self._server.is_airflow_3 else "-execution_date"
         runs = self._server.get(
-            build_route("dags", dag, "dagRuns"), order_by=order, limit=_RECENT_RUNS
+            build_route("dags", dag, "dagRuns"),
+            items_key="dag_runs",
+            order_by=order,
+            limit=_RECENT_RUNS,
         )
         dag_runs = list(self._parse(parsers.parse_dag_run, runs["dag_runs"], dag))
         yield from dag_runs
@@ -111,7 +115,7 @@ class SchedulingReader:
 
     def _list_dags(self) -> Iterator[_Part]:
         # A DAG whose file no longer imports is left out by default.
-        query = {"exclude_stale" if self._is_airflow_3 else "only_active": "false"}
+        query = {"exclude_stale" if self._server.is_airflow_3 else "only_active": "false"}
         dags, has_more = self._server.list_items("/dags", "dags", _MAX_DAG_PAGES, **query)
         yield from self._parse(parsers.parse_dag, dags, "dags")
         if has_more:
@@ -152,7 +156,9 @@ class SchedulingReader:
         yield from self._parse(parsers.parse_pool, pools, "pools")
 
     def _list_asset_updates(self, dag: str) -> Iterator[_Part]:
-        path = ("assets", "queuedEvents") if self._is_airflow_3 else ("datasets", "queuedEvent")
+        path = (
+            ("assets", "queuedEvents") if self._server.is_airflow_3 else ("datasets", "queuedEvent")
+        )
         try:
             reply = self._server.get(build_route("dags", dag, *path))
         except NotFoundError:
@@ -167,7 +173,7 @@ class SchedulingReader:
         """
         dag_runs = [part for part in known if isinstance(part, PipelineRun)]
         last_run = max(filter(None, (run.queued or run.began for run in dag_runs)), default=None)
-        if last_run is None or not self._is_airflow_3:
+        if last_run is None or not self._server.is_airflow_3:
             return
         queued_assets = {part.asset for part in known if isinstance(part, AssetUpdate)}
         assets = list_assets(self._server)

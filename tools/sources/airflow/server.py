@@ -2,7 +2,6 @@
 
 import os
 import time
-from base64 import b64encode
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -17,14 +16,12 @@ import requests
 
 from tools.records import GapKind
 from tools.sources.airflow.address import format_composer_site
+from tools.sources.airflow.variables import PASSWORD_VARIABLE, TOKEN_VARIABLE, USERNAME_VARIABLE
 from tools.sources.base import Focus, NotFoundError, SourceAnswer, SourceError
-from tools.sources.http_auth import skip_netrc
+from tools.sources.http_auth import format_basic_credentials, read_token, skip_netrc
 from tools.sources.remote import OverloadedError, RequestRunner, StalledError, TransientError
 from tools.sources.throttle import get_throttle
 
-TOKEN_VARIABLE = "SRE_COPILOT_AIRFLOW_TOKEN"
-USERNAME_VARIABLE = "SRE_COPILOT_AIRFLOW_USERNAME"
-PASSWORD_VARIABLE = "SRE_COPILOT_AIRFLOW_PASSWORD"
 # The version of the REST API is one lower than the version of Airflow.
 AIRFLOW_2_API = 1
 AIRFLOW_3_API = 2
@@ -46,6 +43,12 @@ class ForbiddenError(SourceError):
     """The account may not make this request, though it may be allowed to make others."""
 
     kind: GapKind = "forbidden"
+
+
+class NotApiReplyError(SourceError):
+    """The reply is not the API's JSON. It may be a proxy's page, or it may be cut short."""
+
+    kind: GapKind = "not_understood"
 
 
 def can_retry_individually(error: SourceError) -> bool:
@@ -154,9 +157,8 @@ class AirflowServer:
         try:
             yield
         except requests.JSONDecodeError as error:
-            raise NotFoundError(
-                f"{self.name} did not answer in JSON. Is {self.url} its base URL?",
-                subject=self.name,
+            raise NotApiReplyError(
+                f"{self.name} did not answer in JSON. Is {self.url} its base URL?"
             ) from error
         except requests.Timeout as error:
             raise StalledError(f"{self.name} did not answer in time.") from error
@@ -196,27 +198,36 @@ class AirflowServer:
             route = f"/api/v{version}/version"
             try:
                 self.send("GET", route, requests.Response.json, signed=has_token)
-            except NotFoundError:
+            except (NotFoundError, NotApiReplyError):
                 continue
             return version
         raise SourceError(f"{self.name} has no REST API under {self.url}.", subject=self.name)
 
+    @property
+    def is_airflow_3(self) -> bool:
+        """Whether the server is Airflow 3. The first use asks it."""
+        return self.api_version == AIRFLOW_3_API
+
     def _add_api_prefix(self, route: str) -> str:
         return f"/api/v{self.api_version}{route}"
 
-    def get(self, route: str, **query: Any) -> dict[str, Any]:
-        """Return the JSON reply to a GET request for a route of the API."""
-        reply: dict[str, Any] = self.send(
-            "GET", self._add_api_prefix(route), requests.Response.json, params=query
-        )
-        return reply
+    def get(self, route: str, items_key: str | None = None, **query: Any) -> dict[str, Any]:
+        """Return the JSON reply to a GET request. It must have a list under any `items_key`."""
+        return self._fetch_object("GET", route, items_key, params=query)
 
-    def search(self, route: str, **filters: Any) -> dict[str, Any]:
-        """Return the JSON reply of an endpoint that takes its filters by POST."""
-        reply: dict[str, Any] = self.send(
-            "POST", self._add_api_prefix(route), requests.Response.json, json=filters
+    def search(self, route: str, items_key: str, **filters: Any) -> dict[str, Any]:
+        """Return one page from an endpoint that takes its filters by POST."""
+        return self._fetch_object("POST", route, items_key, json=filters)
+
+    def _fetch_object(
+        self, method: str, route: str, items_key: str | None, **options: Any
+    ) -> dict[str, Any]:
+        reply = self.send(method, self._add_api_prefix(route), requests.Response.json, **options)
+        if isinstance(reply, dict) and (not items_key or isinstance(reply.get(items_key), list)):
+            return reply
+        raise NotApiReplyError(
+            f"{self.name} gave a reply that was not understood.", subject=self.name
         )
-        return reply
 
     def list_items(
         self, route: str, items_key: str, max_pages: int = 1, **query: Any
@@ -226,27 +237,26 @@ class AirflowServer:
         for _ in range(max_pages):
             # The offset counts what has arrived, because a server may send smaller pages.
             page_query = {"limit": PAGE_SIZE, "offset": len(items), **query}
-            page = self.get(route, **page_query)
+            page = self.get(route, items_key, **page_query)
             items += page[items_key]
             total = page.get("total_entries") or 0
             if not page[items_key] or len(items) >= total:
                 return items, False
         return items, True
 
-    def fetch_log(self, route: str, **query: Any) -> list[str]:
-        """Return the last lines of a task's log."""
+    def fetch_log(self, route: str, **query: Any) -> list[tuple[int, str]]:
+        """Return the last lines of a task's log, each with its line number."""
         # Airflow 3 refuses plain text, and Airflow 2's JSON is a Python list inside a string.
-        is_airflow_3 = self.api_version == AIRFLOW_3_API
-        headers = {"Accept": "application/x-ndjson" if is_airflow_3 else "text/plain"}
+        headers = {"Accept": "application/x-ndjson" if self.is_airflow_3 else "text/plain"}
         return self.send(
             "GET", self._add_api_prefix(route), _read_last_lines, params=query, headers=headers
         )
 
 
-def _read_last_lines(reply: requests.Response) -> list[str]:
+def _read_last_lines(reply: requests.Response) -> list[tuple[int, str]]:
     lines = (line[:_MAX_LINE_BYTES] for line in reply.iter_lines(_CHUNK_BYTES))
-    last_lines = deque(lines, maxlen=_MAX_LOG_LINES)
-    return [line.decode(errors="replace") for line in last_lines]
+    last_lines = deque(enumerate(lines, 1), maxlen=_MAX_LOG_LINES)
+    return [(number, line.decode(errors="replace")) for number, line in last_lines]
 
 
 def _parse_retry_after(header: str) -> float:
@@ -278,19 +288,18 @@ def _stop_reading_at(deadline: float, reply: requests.Response) -> Iterator[None
 
 def build_auth_headers(server: AirflowServer) -> Mapping[str, str]:
     """Return the headers that sign in to a self-hosted server, from environment variables."""
-    token = os.environ.get(TOKEN_VARIABLE, "")
+    token = read_token(TOKEN_VARIABLE, subject=server.name)
     username = os.environ.get(USERNAME_VARIABLE, "")
     password = os.environ.get(PASSWORD_VARIABLE, "")
     if username and not token:
         if server.api_version == AIRFLOW_2_API:
-            credentials = b64encode(f"{username}:{password}".encode()).decode()
-            return {"Authorization": f"Basic {credentials}"}
+            return {"Authorization": format_basic_credentials(username, password)}
         form = {"username": username, "password": password}
         reply = server.send("POST", "/auth/token", requests.Response.json, signed=False, json=form)
         token = reply["access_token"]
     if not token:
         return {}
-    return {"Authorization": f"Bearer {token.strip()}"}
+    return {"Authorization": f"Bearer {token}"}
 
 
 class AirflowServerProvider(Protocol):

@@ -17,7 +17,7 @@ from tools.sources.airflow.triggers import list_triggered_dags
 from tools.sources.base import Focus, Outlet, SourceAnswer, SourceError, SourceNote
 from tools.sources.logs.digest import DigestLine
 from tools.sources.logs.lines import read_text_lines
-from tools.sources.logs.sampling import number_lines
+from tools.sources.logs.sampling import RawLine
 from tools.sources.parsers import airflow
 from tools.sources.parsers.run_inputs import digest_conf, with_conf
 from tools.sources.remote import RunSource, fan_out, parse_items, run_concurrently
@@ -91,15 +91,19 @@ class AirflowSource(RunSource):
         """Return True if the task has been tried at least once."""
         return run.state != "blocked" and bool(run.spec.get("try_number"))
 
-    def fetch_log_lines(self, run: Run) -> SourceAnswer[DigestLine]:
-        """Return the log of the task's latest try."""
+    def fetch_log_lines(self, run: Run) -> Iterator[DigestLine | Gap]:
+        """Yield the log of the task's latest try."""
         task = run.spec
         run_route = build_route("dags", task["dag_id"], "dagRuns", task["dag_run_id"])
         log_route = build_route("taskInstances", task["task_id"], "logs", task["try_number"])
         server = self._servers_by_url[task["server"]]
         map_index = task.get("map_index", airflow.NOT_MAPPED)
         lines = server.fetch_log(run_route + log_route, map_index=map_index, full_content="true")
-        return read_text_lines(f"airflow:{run.id}", number_lines(lines))
+        raw_lines = [RawLine(number, text) for number, text in lines]
+        yield from read_text_lines(f"airflow:{run.id}", raw_lines)
+        if raw_lines and raw_lines[0].number > 1:
+            text = f"The log of {run.id} is long. Only its last {len(lines):,} lines were read."
+            yield Gap(kind="truncated", subject=run.id, text=text)
 
     def _require_server(self, name: str, *, acting: bool = False) -> AirflowServer:
         server = self._provider.find_server(name, acting=acting)
@@ -136,6 +140,7 @@ class AirflowSource(RunSource):
         """
         reply = self._require_server(server, acting=True).search(
             build_route("dags", dag, "clearTaskInstances"),
+            "task_instances",
             dry_run=True,
             dag_run_id=dag_run,
             task_ids=[task],
@@ -145,7 +150,8 @@ class AirflowSource(RunSource):
         # Airflow 2 gives only the names of the tasks, and the parser needs a state.
         instances = (row | {"state": "upstream_failed"} for row in reply["task_instances"])
         where = f"airflow:{dag}/{dag_run}"
-        tasks = parse_items(airflow.parse_task_instance, ((row, where) for row in instances))
+        located = ((row, where) for row in instances)
+        tasks = parse_items(airflow.parse_task_instance, located, could_hide_problem=True)
         yield from with_definitions(self._require_server(server), [dag], tasks)
 
 
@@ -160,9 +166,8 @@ def _list_import_errors(server: AirflowServer) -> Iterator[Run | Gap]:
     errors, has_more = server.list_items("/importErrors", "import_errors", _MAX_IMPORT_ERROR_PAGES)
     if has_more:
         yield build_unread_failures_gap(server)
-    yield from parse_items(
-        airflow.parse_import_error, ((error, "airflow:importErrors") for error in errors)
-    )
+    located = ((error, "airflow:importErrors") for error in errors)
+    yield from parse_items(airflow.parse_import_error, located, could_hide_problem=True)
 
 
 def _search_tasks(server: AirflowServer, focus: Focus) -> Iterator[Run | SourceNote]:

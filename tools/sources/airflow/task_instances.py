@@ -14,7 +14,6 @@ from tools.sources.airflow.dag_runs import (
     get_run_key,
 )
 from tools.sources.airflow.server import (
-    AIRFLOW_3_API,
     AirflowServer,
     build_route,
     can_retry_individually,
@@ -101,13 +100,10 @@ def _fetch_failed_instances(
         "state": ["failed"],
         # A task that failed in the queue has no start date.
         "end_date_gte": since.isoformat(),
-        "page_limit": _BATCH_PAGE_SIZE,
     }
-    if server.api_version == AIRFLOW_3_API:
-        filters["order_by"] = "id"
     instances: list[TaskInstance] = []
     for _ in range(_MAX_FAILED_TASK_PAGES):
-        page = server.search(_BATCH_ROUTE, **filters, page_offset=len(instances))
+        page = _fetch_batch_page(server, filters, offset=len(instances))
         instances += page["task_instances"]
         if len(instances) >= page["total_entries"]:
             return instances, _count_distinct(instances) >= page["total_entries"]
@@ -119,13 +115,10 @@ def _fetch_batch(server: AirflowServer, dag_runs: list[DagRun]) -> list[TaskInst
     filters: dict[str, Any] = {
         "dag_ids": sorted({run["dag_id"] for run in dag_runs}),
         "dag_run_ids": sorted({run["dag_run_id"] for run in dag_runs}),
-        "page_limit": _BATCH_PAGE_SIZE,
     }
-    if server.api_version == AIRFLOW_3_API:
-        filters["order_by"] = "id"
     instances: list[TaskInstance] = []
     while True:
-        page = server.search(_BATCH_ROUTE, **filters, page_offset=len(instances))
+        page = _fetch_batch_page(server, filters, offset=len(instances))
         total = page["total_entries"]
         if total > _MAX_BATCH_INSTANCES:
             return None
@@ -136,6 +129,15 @@ def _fetch_batch(server: AirflowServer, dag_runs: list[DagRun]) -> list[TaskInst
     if _count_distinct(instances) < total:
         return None
     return instances
+
+
+def _fetch_batch_page(
+    server: AirflowServer, filters: dict[str, Any], offset: int
+) -> dict[str, Any]:
+    # Airflow 2 cannot sort task instances.
+    order = {"order_by": "id"} if server.is_airflow_3 else {}
+    paging = {"page_limit": _BATCH_PAGE_SIZE, "page_offset": offset}
+    return server.search(_BATCH_ROUTE, "task_instances", **filters, **order, **paging)
 
 
 def _count_distinct(instances: list[TaskInstance]) -> int:
@@ -187,8 +189,8 @@ def _parse_instances(
     server: AirflowServer, run_name: str, instances: list[TaskInstance]
 ) -> Iterator[Run | SourceNote]:
     where = f"airflow:{run_name}"
-    located_instances = ((instance, where) for instance in instances)
-    for item in parse_items(airflow.parse_task_instance, located_instances):
+    located = ((instance, where) for instance in instances)
+    for item in parse_items(airflow.parse_task_instance, located, could_hide_problem=True):
         if isinstance(item, Run):
             yield _with_server(item, server)
         else:

@@ -68,8 +68,7 @@ class ComposerLogsSource(RunSource):
             entries_by_environment[_get_environment(entry)].append(entry)
         for environment in sorted(entries_by_environment):
             yield SearchedLocation(f"Composer {'/'.join(environment)}, through its logs")
-            for run in _parse_merged_runs(entries_by_environment[environment]):
-                yield _assign_environment(run, environment)
+            yield from _parse_runs(entries_by_environment[environment], environment)
 
     def list_environments(self, focus: Focus) -> list[str]:
         """Return the resource names of the environments that have logs in a configured project.
@@ -211,15 +210,17 @@ def _get_environment(entry: RawEntry) -> _Environment:
     )
 
 
-def _parse_merged_runs(entries: list[RawEntry]) -> list[Run]:
-    """Return one run for each id. Several entries can report the same run."""
+def _parse_runs(entries: list[RawEntry], environment: _Environment) -> Iterator[Run | Gap]:
+    """Yield one run for each id, and any gap. Several entries can report the same run."""
     runs: dict[str, Run] = {}
-    for run in LogSearchResult(entries).parse_runs():
-        if run.id in runs:
-            runs[run.id] = runs[run.id].merge_with(run)
-        else:
-            runs[run.id] = run
-    return airflow_messages.settle_runs(runs.values())
+    for record in LogSearchResult(entries).parse():
+        if isinstance(record, Gap):
+            yield record
+        elif isinstance(record, Run):
+            known = runs.get(record.id)
+            runs[record.id] = known.merge_with(record) if known else record
+    for run in airflow_messages.settle_runs(runs.values()):
+        yield _assign_environment(run, environment)
 
 
 def _assign_environment(run: Run, environment: _Environment) -> Run:

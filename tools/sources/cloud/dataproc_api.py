@@ -157,7 +157,7 @@ class DataprocRegion:
             (item, format_run_location(self.project, self.region, _get_run_id(item)))
             for item in items
         )
-        for part in parse_items(parser, located):
+        for part in parse_items(parser, located, could_hide_problem=True):
             yield self._assign_site(part) if isinstance(part, Run) else part
 
     def _assign_site(self, run: Run) -> Run:

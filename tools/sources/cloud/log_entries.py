@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import unquote
 
-from tools.records import Gap, Run
+from tools.records import Gap, Run, SchemaChange
 from tools.sources.logs.digest import DigestLine
 from tools.sources.logs.lines import mask_across_entries, read_entry_lines
 from tools.sources.parsers import cloud_logging
@@ -41,7 +41,7 @@ class LogSearchResult:
 
     def __add__(self, other: "LogSearchResult") -> "LogSearchResult":
         """Join two results. An entry that is in both is kept once."""
-        unique = {_format_location(entry): entry for entry in (*self.entries, *other.entries)}
+        unique = {_identify(entry): entry for entry in (*self.entries, *other.entries)}
         return LogSearchResult(
             entries=list(unique.values()),
             gaps=self.gaps + other.gaps,
@@ -56,15 +56,15 @@ class LogSearchResult:
 
     def parse_runs(self) -> Iterator[Run]:
         """Yield the runs that the entries report."""
-        return (record for record in self._parse() if isinstance(record, Run))
+        return (record for record in self.parse() if isinstance(record, Run))
 
     def parse_messages(self) -> Iterator[LogEntry]:
         """Yield the parsed entries. Secrets that span several entries are not masked."""
-        return (record for record in self._parse() if isinstance(record, LogEntry))
+        return (record for record in self.parse() if isinstance(record, LogEntry))
 
     def read_lines(self) -> Iterator[DigestLine]:
         """Yield the lines of entries that are not hidden, with multi-entry secrets masked."""
-        masked = mask_across_entries(self._parse())
+        masked = mask_across_entries(self.parse())
         messages = (record for record in masked if isinstance(record, LogEntry))
         for position, message in enumerate(messages):
             if message.where in self.hidden_locations:
@@ -72,9 +72,10 @@ class LogSearchResult:
             # The sequence number must rise with time, and the entries are newest first.
             yield from read_entry_lines(message, -position)
 
-    def _parse(self) -> Iterator[object]:
+    def parse(self) -> Iterator[LogEntry | Run | SchemaChange | Gap]:
+        """Yield what the entries hold, and then a gap if any of them was not understood."""
         located = ((entry, _format_location(entry)) for entry in self.entries)
-        return parse_items(cloud_logging.parse_entry, located)
+        return parse_items(cloud_logging.parse_entry, located, could_hide_problem=True)
 
 
 def get_resource_labels(entry: RawEntry) -> dict[str, str]:
@@ -92,6 +93,11 @@ def _get_resource_type(entry: RawEntry) -> str:
     resource = entry.get("resource") or {}
     resource_type: str = resource.get("type", "")
     return resource_type
+
+
+def _identify(entry: RawEntry) -> tuple[str | None, ...]:
+    """Return what tells entries apart. A writer chooses `insertId`, and may use one again."""
+    return entry.get("logName"), entry.get("timestamp"), entry.get("insertId")
 
 
 def _format_location(entry: RawEntry) -> str:

@@ -22,6 +22,7 @@ from mcp.types import jsonrpc_message_adapter
 
 from tools.sources.base import SourceError
 from tools.sources.external_mcp.settings import McpServerSettings
+from tools.sources.http_auth import is_valid_token
 
 MAX_BYTES = 8_000_000
 _MAX_LINES = 20_000
@@ -192,7 +193,7 @@ async def open_http_transport(
 
 def _read_token(variable: str) -> str:
     token = os.environ.get(variable, "").strip()
-    if not (token and token.isascii() and token.isprintable()):
+    if not token or not is_valid_token(token):
         raise SourceError(f"needs a token in {variable}")
     return token
 

@@ -1,9 +1,9 @@
 """Reads the trackers' credentials, which come only from environment variables."""
 
 import os
-from base64 import b64encode
 
 from tools.sources.base import SourceError
+from tools.sources.http_auth import format_basic_credentials, read_token
 
 TOKEN_VARIABLES = {"jira": "SRE_COPILOT_JIRA_TOKEN", "github": "SRE_COPILOT_GITHUB_TOKEN"}
 JIRA_EMAIL_VARIABLE = "SRE_COPILOT_JIRA_EMAIL"
@@ -14,10 +14,10 @@ def build_authorization_header(tracker: str) -> str:
 
     Jira Cloud takes an email address with its token. Data Center and GitHub take only a token.
     """
-    token = _read_token(tracker)
+    token = _require_token(tracker)
     email = os.environ.get(JIRA_EMAIL_VARIABLE, "").strip()
     if tracker == "jira" and email:
-        return "Basic " + b64encode(os.fsencode(f"{email}:{token}")).decode()
+        return format_basic_credentials(email, token)
     return f"Bearer {token}"
 
 
@@ -26,20 +26,16 @@ def build_command_environment(tracker: str) -> dict[str, str]:
 
     Raise `SourceError` if the token is missing or malformed.
     """
-    _read_token(tracker)
+    _require_token(tracker)
     names = [TOKEN_VARIABLES[tracker]]
     if tracker == "jira":
         names.append(JIRA_EMAIL_VARIABLE)
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
-def _read_token(tracker: str) -> str:
+def _require_token(tracker: str) -> str:
     variable = TOKEN_VARIABLES[tracker]
-    token = os.environ.get(variable, "").strip()
+    token = read_token(variable, subject=tracker)
     if not token:
         raise SourceError(f"{variable} is not set.", subject=tracker)
-    if not (token.isascii() and token.isprintable()):
-        raise SourceError(
-            f"{variable} has characters that are not valid in a token.", subject=tracker
-        )
     return token

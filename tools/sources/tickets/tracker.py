@@ -124,14 +124,8 @@ class TrackerSource(Source):
         return self._parse_tickets(issues)
 
     def _parse_tickets(self, issues: Iterable[Json]) -> SourceAnswer[Ticket]:
-        where = f"a ticket in {self.project}"
-        for item in parse_items(self.parse_ticket, ((issue, where) for issue in issues)):
-            if isinstance(item, Gap):
-                yield Gap(
-                    kind=item.kind, subject=item.subject, text=item.text, could_hide_problem=True
-                )
-            else:
-                yield item
+        located = ((issue, f"a ticket in {self.project}") for issue in issues)
+        return parse_items(self.parse_ticket, located, could_hide_problem=True)
 
     def _translate_parse_errors(self, read: Callable[[], Iterable[T]]) -> Iterator[T]:
         """Yield what `read` returns. Raise `SourceError` if a reply has an unexpected shape."""

@@ -379,7 +379,8 @@ def _is_pipeline_job(job: _RawJob) -> bool:
 
 
 def _parse_jobs(jobs: Iterable[_RawJob]) -> Iterator[Run | SchemaChange | Gap]:
-    return parse_items(bigquery.parse_job, ((job, _format_job_location(job)) for job in jobs))
+    located = ((job, _format_job_location(job)) for job in jobs)
+    return parse_items(bigquery.parse_job, located, could_hide_problem=True)
 
 
 def _format_job_location(job: _RawJob) -> str:

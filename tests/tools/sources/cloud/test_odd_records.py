@@ -1,0 +1,33 @@
+"""A record that is unusual is read, or else it is reported as something that may be a failure."""
+
+from tests.support.cloud_incidents import ago, ending, log_activity
+
+
+def test_a_task_s_ending_that_is_not_understood_is_not_healthy(cloud, ask):
+    log_activity(cloud)
+    cloud.add(ending("orders", "load", "success", ago(hours=1)))
+    failure = ending("stock", "count", "failed", ago(hours=2))
+    failure["textPayload"] = failure["textPayload"].replace("map_index=-1", "map_index=?")
+    cloud.add(failure)
+    assert ask("")["status"] == "inconclusive"
+
+
+def test_a_failed_job_that_is_not_understood_is_not_healthy(cloud, ask):
+    log_activity(cloud)
+    cloud.add(ending("orders", "load", "success", ago(hours=1)))
+    cloud.add(
+        {
+            "jobReference": {"projectId": "acme-prod", "location": "US", "jobId": "load_1"},
+            "configuration": {"load": {"destinationTable": {"tableId": "alone"}}},
+            "status": {"state": "DONE", "errorResult": {"reason": "invalid", "message": "Bad"}},
+            "statistics": {"creationTime": str(round(ago(hours=2).timestamp() * 1000))},
+        }
+    )
+    assert ask("")["status"] == "inconclusive"
+
+
+def test_entries_with_one_insert_id_and_different_times_are_all_read(cloud, ask):
+    log_activity(cloud)
+    cloud.add(ending("stock", "count", "failed", ago(hours=1)) | {"insertId": "1"})
+    cloud.add(ending("orders", "load", "success", ago(hours=2)) | {"insertId": "1"})
+    assert ask("")["run"] == "stock/scheduled__1/count"

@@ -1,0 +1,5 @@
+"""The environment variables that hold the credentials for a self-hosted Airflow."""
+
+TOKEN_VARIABLE = "SRE_COPILOT_AIRFLOW_TOKEN"
+USERNAME_VARIABLE = "SRE_COPILOT_AIRFLOW_USERNAME"
+PASSWORD_VARIABLE = "SRE_COPILOT_AIRFLOW_PASSWORD"
