@@ -89,6 +89,7 @@ class ExportFile:
         """Yield the text. A byte-order mark decides the encoding, or else the first bytes do."""
         pieces = self.read_bytes()
         start = next(pieces, b"")
+        # Excel's "CSV (Macintosh)" format ends its lines like this.
         lines_end_in_cr = b"\r" in start and b"\n" not in start
         encoding = _guess_encoding(start)
         chunks, _ = webencodings.iter_decode(chain([start], pieces), encoding, "replace")

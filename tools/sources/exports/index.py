@@ -6,27 +6,19 @@ from datetime import UTC, datetime
 
 from tools.records import (
     EngineMetrics,
-    FileListing,
     Gap,
-    GlossaryTerm,
-    LineageLink,
     Log,
     LogLine,
     Partition,
     QueryMetrics,
     Run,
-    SchemaChange,
     SparkMetrics,
-    SqlDefinition,
     Table,
-    time_sort_key,
 )
-from tools.records.data_tests import DataTest
-from tools.records.exposures import Exposure
-from tools.records.measures import DeclaredKey
 from tools.records.scheduling import AnySchedulingFact, Outage
 from tools.sources.base import SearchedLocation, SourceNote
 from tools.sources.exports import file_kinds, pastes
+from tools.sources.exports.catalog import CatalogIndex, CatalogRecord, DbtIndex, DbtRecord
 from tools.sources.exports.entry_store import EntryStore
 from tools.sources.exports.fences import PastedText, split_fenced_exports
 from tools.sources.exports.files import (
@@ -44,8 +36,8 @@ from tools.sources.exports.split_logs import TextLog
 from tools.sources.exports.text_logs import describe_text_log
 from tools.sources.parsers import airflow, airflow_messages, dataproc, lineage
 from tools.sources.parsers.capture import LogExcerpt, ReplyMetadata
+from tools.sources.parsers.child_jobs import fold_child_jobs
 from tools.sources.parsers.cloud_logging import LogEntry
-from tools.sources.parsers.dbt import DbtAlias
 from tools.sources.parsers.task_logs import MAX_UNSAMPLED_LOGS
 from tools.sources.spark import event_logs
 
@@ -65,19 +57,8 @@ class ExportIndex:
         self.entries = EntryStore()
         self.runs: dict[str, Run] = {}
         self.metrics: dict[str, EngineMetrics] = {}
-        self.tables: dict[str, list[Table]] = defaultdict(list)
-        self.partitions: dict[str, dict[str, Partition]] = defaultdict(dict)
-        self.partly_counted: dict[str, str] = {}
-        """The tables whose partitions came from a file that may lack some, with that file."""
-        self.schema_changes: dict[str, dict[str, SchemaChange]] = defaultdict(dict)
-        self.links: dict[tuple[str, str], LineageLink] = {}
-        self.definitions: list[SqlDefinition] = []
-        self.keys: dict[str, list[DeclaredKey]] = defaultdict(list)
-        self.data_tests: dict[str, list[DataTest]] = defaultdict(list)
-        self.exposures: dict[str, list[Exposure]] = defaultdict(list)
-        self.aliases: dict[str, DbtAlias] = {}
-        self.terms: dict[str, list[GlossaryTerm]] = defaultdict(list)
-        self.listings: dict[str, FileListing] = {}
+        self.catalog = CatalogIndex()
+        self.dbt = DbtIndex()
         self.excerpts: dict[str, list[LogLine]] = {}
         self.scheduling = SchedulingIndex()
         self.outages: list[Outage] = []
@@ -161,12 +142,18 @@ class ExportIndex:
         self._other_files_note = Gap(kind="note", subject=first, text=text)
         self.problems.append(self._other_files_note)
 
-    def read_event_logs(self) -> None:
-        """Index the Spark event logs. Call it after the last file, as one log can be many files."""
+    def finish(self, *, is_live: bool) -> None:
+        """Do the work that needs every file. `is_live` means that the files' times are true."""
+        # One Spark event log can be many files.
         for record in event_logs.read_event_logs(self._event_log_files):
             self._add_record(record)
+        self._describe_task_endings()
+        if is_live:
+            self._end_logs_at_file_times()
+        self.problems += describe_missing_pages(self._pages)
+        self._settle_runs()
 
-    def describe_task_endings(self) -> None:
+    def _describe_task_endings(self) -> None:
         """Note which tasks' entries end well, if there are so many logs that those are sampled."""
         if len(self.logs) <= MAX_UNSAMPLED_LOGS:
             return
@@ -175,11 +162,12 @@ class ExportIndex:
             if log.pipeline and log_id not in self.text_logs:
                 self.logs[log_id] = describe_entries_ending(log, self.entries.read_batches(log_id))
 
-    def settle_runs(self) -> None:
-        """Drop the runs that other records replace. Call it after the last file is added."""
-        self.problems += describe_missing_pages(self._pages)
-        runs = dataproc.link_applications(airflow_messages.settle_runs(self.runs.values()))
-        self.runs = {run.id: run for run in self.scheduling.settle(runs, self.logs.values())}
+    def _settle_runs(self) -> None:
+        """Link the runs to each other, and drop those that other records replace."""
+        runs = airflow_messages.settle_runs(self.runs.values())
+        runs = dataproc.link_applications(runs)
+        runs = self.scheduling.settle(runs, self.logs.values())
+        self.runs = {run.id: run for run in fold_child_jobs(runs)}
 
     def _add_records(self, file: ExportFile) -> bool:
         """Index the file's records, and return whether it had any."""
@@ -199,7 +187,7 @@ class ExportIndex:
             self.problems.append(describe_read_error(file, error))
         self._describe_entry_logs()
         if any(gap.kind != "note" for gap in self.problems[earlier_problem_count:]):
-            self.partly_counted |= dict.fromkeys(counted_tables, file.label)
+            self.catalog.partly_counted |= dict.fromkeys(counted_tables, file.label)
         return has_records
 
     def _add_text_log(self, file: ExportFile, head: str) -> None:
@@ -213,7 +201,7 @@ class ExportIndex:
             self._add_logged_retries(log, log.retries)
             self._update_newest(log.started)
 
-    def end_logs_at_file_times(self) -> None:
+    def _end_logs_at_file_times(self) -> None:
         """End each file's last log at the file's last write, unless the log is a task's."""
         for text_log in dict.fromkeys(self.text_logs.values()):
             log = self.logs.get(text_log.logs[0].id) if text_log.logs else None
@@ -224,50 +212,31 @@ class ExportIndex:
                 self.logs[log.id] = log.model_copy(update={"ended": written})
 
     def _add_record(self, record: ParsedRecord) -> None:
+        if isinstance(record, Run):
+            self._add_run(record)
+            return
+        self._update_newest(_find_event_time(record))
+        if isinstance(record, CatalogRecord):
+            self.catalog.add(record)
+        elif isinstance(record, DbtRecord):
+            self.dbt.add(record)
+        elif isinstance(record, AnySchedulingFact):
+            self.scheduling.add(record)
+        else:
+            self._add_other_record(record)
+
+    def _add_other_record(self, record: ParsedRecord) -> None:
         match record:
-            case Run():
-                self._add_run(record)
-            case SparkMetrics():
+            case SparkMetrics() | QueryMetrics():
                 self.metrics[record.run] = record
-                self._update_newest(record.measured)
-            case QueryMetrics():
-                self.metrics[record.run] = record
-            case _ if isinstance(record, AnySchedulingFact):
-                self.scheduling.add(record)
-                self._update_newest(record.last_event)
             case Outage():
                 self.outages.append(record)
-            case Table():
-                record.share_field_names()
-                self.tables[record.name].append(record)
-                self._update_newest(record.modified)
-            case Partition():
-                self._add_partition(record)
-            case SchemaChange():
-                self.schema_changes[record.table][record.change] = record
-            case LineageLink():
-                self.links[record.source, record.target] = record
-            case SqlDefinition():
-                self.definitions.append(record)
             case Gap():
                 self.problems.append(record)
-            case DeclaredKey():
-                self.keys[record.table].append(record)
-            case DataTest():
-                self.data_tests[record.name].append(record)
-            case Exposure():
-                for table in record.tables:
-                    self.exposures[table].append(record)
-            case DbtAlias():
-                self.aliases[record.name] = record
-            case Log():
-                self.logs[record.id] = record
-            case GlossaryTerm():
-                self.terms[record.table].append(record)
-            case FileListing():
-                self.listings[record.uri] = record
             case ListPage():
                 self._pages.append(record)
+            case Log():
+                self.logs[record.id] = record
             case LogExcerpt():
                 # A log may have been read more than once. Keep the longest excerpt.
                 known_lines = self.excerpts.get(record.log, [])
@@ -275,7 +244,6 @@ class ExportIndex:
             case ReplyMetadata():
                 self.captured_notes += record.gaps
                 self.captured_notes += map(SearchedLocation, record.scope)
-                self._update_newest(record.now)
 
     def _add_log_entry(self, entry: LogEntry) -> None:
         log = entry.log
@@ -310,15 +278,7 @@ class ExportIndex:
         times = (run.ready, run.queued, run.dequeued, run.ended or run.started)
         self._update_newest(max(filter(None, times), default=None))
         for link in lineage.infer_links(run):
-            self.links.setdefault((link.source, link.target), link)
-
-    def _add_partition(self, partition: Partition) -> None:
-        """Keep the most recently modified version of the partition."""
-        partitions = self.partitions[partition.table]
-        known = partitions.get(partition.id)
-        if known is None or time_sort_key(partition.modified) >= time_sort_key(known.modified):
-            partitions[partition.id] = partition
-        self._update_newest(partition.modified)
+            self.catalog.links.setdefault((link.source, link.target), link)
 
     def _add_logged_retries(self, log: Log, retries: int) -> None:
         """Give the retries that a task's log declares to its runs, whichever is read first."""
@@ -338,6 +298,19 @@ class ExportIndex:
     def _update_newest(self, time: datetime | None) -> None:
         if time and (self.newest is None or time > self.newest):
             self.newest = time
+
+
+def _find_event_time(record: ParsedRecord) -> datetime | None:
+    """Return the latest time that a record, other than a run, shows to have passed."""
+    if isinstance(record, Table | Partition):
+        return record.modified
+    if isinstance(record, AnySchedulingFact):
+        return record.last_event
+    if isinstance(record, SparkMetrics):
+        return record.measured
+    if isinstance(record, ReplyMetadata):
+        return record.now
+    return None
 
 
 def _describe_empty(file: ExportFile) -> Gap:

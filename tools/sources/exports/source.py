@@ -38,7 +38,6 @@ from tools.sources.exports.replay import ReplaySource, is_capture
 from tools.sources.logs.digest import DigestLine, digest_lines, find_matching_lines
 from tools.sources.logs.repeats import read_all_lines, read_distinct_lines
 from tools.sources.parsers import lineage
-from tools.sources.parsers.child_jobs import fold_child_jobs
 from tools.sources.parsers.dbt import DbtAlias
 
 # A capture is given by itself, so a large folder is not searched for one.
@@ -70,12 +69,7 @@ class ExportsSource(Source):
                 index = ExportIndex()
                 for file in self._files:
                     index.add_file(file)
-                index.read_event_logs()
-                index.describe_task_endings()
-                if self._is_live:
-                    index.end_logs_at_file_times()
-                index.settle_runs()
-                index.runs = {run.id: run for run in fold_child_jobs(index.runs.values())}
+                index.finish(is_live=self._is_live)
                 self._built_index = index
             return self._built_index
 
@@ -100,12 +94,12 @@ class ExportsSource(Source):
             "runs": index.runs,
             "metrics": index.metrics,
             "scheduling": index.scheduling.facts,
-            "tables": index.tables or index.partitions,
-            "table_versions": index.tables,
-            "partitions": index.partitions,
-            "terms": index.terms,
-            "files": index.listings,
-            "links": index.links,
+            "tables": index.catalog.tables or index.catalog.partitions,
+            "table_versions": index.catalog.tables,
+            "partitions": index.catalog.partitions,
+            "terms": index.catalog.terms,
+            "files": index.catalog.listings,
+            "links": index.catalog.links,
         }
         return super().can_answer(question) and bool(evidence_by_question.get(question, True))
 
@@ -199,35 +193,35 @@ class ExportsSource(Source):
         if run.system != "dbt":
             return run
         name = run.outputs[0] if run.outputs else run.spec.get("unique_id", "")
-        alias = self._index.aliases.get(name)
+        alias = self._index.dbt.aliases.get(name)
         if alias is None:
             return run
         return run.model_copy(update={"outputs": (alias.table,), "writing": alias.write_mode})
 
     def dbt_models(self) -> SourceAnswer[DbtAlias]:
         """Return the models, seeds and snapshots in dbt's manifest."""
-        return [alias for alias in self._index.aliases.values() if alias.is_model]
+        return [alias for alias in self._index.dbt.aliases.values() if alias.is_model]
 
     def tables(self) -> SourceAnswer[Table]:
         """Yield each table's last description, or a bare one if only its partitions are known."""
-        described = self._index.tables
+        described = self._index.catalog.tables
         for versions in described.values():
             yield versions[-1]
-        for name, partitions in self._index.partitions.items():
+        for name, partitions in self._index.catalog.partitions.items():
             if _look_up(described, name) is None:
                 where = next(iter(partitions.values())).where
                 yield Table(where=where, name=name, system="bigquery", partitioned=True)
 
     def table_versions(self, table: str) -> Iterable[Table]:
         """Return each description of the table, oldest first."""
-        versions = _look_up(self._index.tables, table) or []
+        versions = _look_up(self._index.catalog.tables, table) or []
         return sorted(versions, key=lambda version: time_sort_key(version.modified or version.read))
 
     def partitions(self, table: str) -> SourceAnswer[Partition]:
         """Yield the table's partitions, and a gap if their file may lack some."""
-        partitions = (_look_up(self._index.partitions, table) or {}).values()
+        partitions = (_look_up(self._index.catalog.partitions, table) or {}).values()
         yield from partitions
-        partial_file = _look_up(self._index.partly_counted, table)
+        partial_file = _look_up(self._index.catalog.partly_counted, table)
         if partial_file and self._may_have_later_write(table, partitions):
             yield Gap(
                 kind="truncated",
@@ -238,7 +232,7 @@ class ExportsSource(Source):
 
     def _may_have_later_write(self, table: str, partitions: Iterable[Partition]) -> bool:
         """Return False if the table's description shows no write after these partitions."""
-        versions = _look_up(self._index.tables, table) or []
+        versions = _look_up(self._index.catalog.tables, table) or []
         table_times = [version.modified for version in versions if version.modified]
         if not table_times:
             return True
@@ -247,28 +241,28 @@ class ExportsSource(Source):
 
     def schema_changes(self, table: str) -> Iterable[SchemaChange]:
         """Return the changes to the table's schema."""
-        return (_look_up(self._index.schema_changes, table) or {}).values()
+        return (_look_up(self._index.catalog.schema_changes, table) or {}).values()
 
     def terms(self, table: str) -> Iterable[GlossaryTerm]:
         """Return the glossary terms of the table."""
-        return _look_up(self._index.terms, table) or ()
+        return _look_up(self._index.catalog.terms, table) or ()
 
     def files(self, uri: str) -> Iterable[FileListing]:
         """Return the captured listing of this URI, if there is one."""
-        listing = self._index.listings.get(uri)
+        listing = self._index.catalog.listings.get(uri)
         return [listing] if listing else ()
 
     def keys(self, table: str) -> Iterable[DeclaredKey]:
         """Return the keys that a dbt manifest declares for the table."""
-        return _look_up(self._index.keys, table) or ()
+        return _look_up(self._index.dbt.keys, table) or ()
 
     def data_tests(self, name: str) -> Iterable[DataTest]:
         """Return the dbt test as a manifest and as a file of results describe it."""
-        return self._index.data_tests.get(name, ())
+        return self._index.dbt.data_tests.get(name, ())
 
     def exposures(self, table: str) -> Iterable[Exposure]:
         """Return the exposures that a dbt manifest declares on the table."""
-        return _look_up(self._index.exposures, table) or ()
+        return _look_up(self._index.dbt.exposures, table) or ()
 
     def definitions(self, table: str) -> Iterable[SqlDefinition]:
         """Return the SQL that builds the table."""
@@ -280,7 +274,7 @@ class ExportsSource(Source):
         for run in self._index.runs.values():
             for definition in lineage.extract_definitions(run):
                 by_table[definition.table].append(definition)
-        for definition in self._index.definitions:
+        for definition in self._index.catalog.definitions:
             by_table[definition.table].append(definition)
         return by_table
 
@@ -292,7 +286,7 @@ class ExportsSource(Source):
     def _links_by_direction(self) -> dict[Direction, dict[str, list[LineageLink]]]:
         upstream = defaultdict(list)
         downstream = defaultdict(list)
-        for link in self._index.links.values():
+        for link in self._index.catalog.links.values():
             upstream[link.target].append(link)
             downstream[link.source].append(link)
         return {"upstream": upstream, "downstream": downstream}
