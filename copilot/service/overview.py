@@ -43,7 +43,7 @@ async def _list_runs_past_limit(inventory: Inventory, connection: WorkspaceConne
 
 
 def _list_runs_already_read(source: Source) -> SourceAnswer[Run]:
-    from tools.sources.remote import RunSource
+    from tools.sources.run_source import RunSource
 
     if isinstance(source, RunSource):
         return list(source.known_runs.values())

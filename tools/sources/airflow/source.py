@@ -20,7 +20,8 @@ from tools.sources.logs.lines import read_text_lines
 from tools.sources.logs.sampling import RawLine
 from tools.sources.parsers import airflow
 from tools.sources.parsers.run_inputs import digest_conf, with_conf
-from tools.sources.remote import RunSource, fan_out, parse_items, run_concurrently
+from tools.sources.remote import fan_out, parse_items, run_concurrently
+from tools.sources.run_source import RunSource
 
 _MAX_DAG_DEFINITIONS = 3
 _MAX_IMPORT_ERROR_PAGES = 2

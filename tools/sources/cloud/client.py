@@ -37,11 +37,13 @@ MAX_FOLLOWED_PROJECTS = 5
 """How many projects that are not in the settings a question can add to a search."""
 MAX_FOLLOWED_RUNS = 5
 """How many of the runs that a question links to are fetched."""
+UNKNOWN_RESOURCE = ""
+"""The resource of a request that may read any project, as a query may."""
 _MAX_LIST_PAGES = 5
 _SIGN_IN_TIMEOUT_FACTOR = 2
 _PROJECT_LOOKUP_TIMEOUT_FACTOR = 0.3
-# The project in "acme", "acme.sales", "projects/acme/..." or "the partitions of acme.sales".
-_RESOURCE_PROJECT = re.compile(r"(?:projects/|the \w+ of )?((?:[\w.-]+:)?[\w-]*)")
+# The project in "acme", "acme.sales" or "projects/acme/...".
+_RESOURCE_PROJECT = re.compile(r"(?:projects/)?((?:[\w.-]+:)?[\w-]*)")
 
 T = TypeVar("T")
 
@@ -180,12 +182,15 @@ class GoogleClient:
         *,
         key: tuple[Hashable, ...],
         request: Callable[[float], T],
+        description: str | None = None,
         **options: Any,
     ) -> T:
         """Send a request and return its result. Raise `SourceError` if it fails.
 
-        `resource` is what a gap would name, such as a project. See `RequestRunner` for the rest.
+        `resource` is the name of a project, or of something in one. A gap shows that name, or else
+        the `description`. See `RequestRunner` for the rest.
         """
+        shown = description or resource
 
         def send(seconds: float) -> T:
             """Make one attempt, and turn any client error into a `SourceError`."""
@@ -194,12 +199,12 @@ class GoogleClient:
             except GoogleAPICallError as error:
                 holds_resource = partial(self._holds_resource, service, resource)
                 raise translate_api_error(
-                    error, service=service, resource=resource, holds_resource=holds_resource
+                    error, service=service, resource=shown, holds_resource=holds_resource
                 ) from error
             except RefreshError as error:
                 raise build_rejected_credentials_error() from error
             except (requests.JSONDecodeError, MalformedReplyError, ParseError) as error:
-                raise build_malformed_reply_error(service, resource) from error
+                raise build_malformed_reply_error(service, shown) from error
             except (requests.RequestException, TransportError) as error:
                 raise TransientError(
                     f"{service.title} could not be reached ({type(error).__name__})."
@@ -212,6 +217,8 @@ class GoogleClient:
 
         It can also be the caller's: a quota project, a service account's project, or gcloud's own.
         """
+        if resource == UNKNOWN_RESOURCE:
+            return False
         match = _RESOURCE_PROJECT.match(resource)
         project = match[1] if match else resource
         if consumer and not consumer.isdigit():

@@ -27,7 +27,7 @@ from tools.sources.cloud.services import COMPOSER
 from tools.sources.logs.digest import DigestLine
 from tools.sources.parsers import airflow_messages
 from tools.sources.parsers.times import parse_timestamp
-from tools.sources.remote import RunSource
+from tools.sources.run_source import RunSource
 
 _RESOURCE_TYPE_PREFIX = "cloud_composer"
 _MAX_FOLLOWED_DAGS = 30

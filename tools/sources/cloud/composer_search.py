@@ -19,7 +19,6 @@ from tools.sources.remote import RequestRunner, run_concurrently
 
 _REGION = re.compile(r"[a-z]+-[a-z]+\d+")
 _DEFAULT_REGION = "us-central1"
-_REQUEST_SECONDS = 10
 
 
 def find_environments(
@@ -29,7 +28,7 @@ def find_environments(
 
     Composer lists one region at a time, so the logs are searched for those in other regions.
     """
-    cloud = GoogleClient(GoogleSettings(projects=tuple(projects)), RequestRunner(_REQUEST_SECONDS))
+    cloud = GoogleClient(GoogleSettings(projects=tuple(projects)), RequestRunner())
     # Without credentials, this raises once, and not for each request.
     cloud.get_access_token()
     logs = ComposerLogsSource(ActivitySearch(cloud, CloudLoggingSource(cloud, state_folder)))

@@ -12,7 +12,7 @@ from tools.sources.cloud.logs import build_missing_log_gap
 from tools.sources.logs.digest import DigestLine
 from tools.sources.parsers import dataflow
 from tools.sources.parsers.cloud_logging import LogEntry
-from tools.sources.remote import RunSource
+from tools.sources.run_source import RunSource
 
 # A Flex Template's launcher logs everything at INFO, even the error that ends it.
 _LAUNCHER_LOG = "dataflow.googleapis.com/launcher"

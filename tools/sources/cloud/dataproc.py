@@ -35,7 +35,8 @@ from tools.sources.cloud.regions import ALL_REGIONS
 from tools.sources.cloud.storage import CloudStorageSource
 from tools.sources.logs.digest import DigestLine
 from tools.sources.parsers.times import parse_timestamp
-from tools.sources.remote import RunSource, build_history_focus, copy_run_with_id, fan_out
+from tools.sources.remote import fan_out
+from tools.sources.run_source import RunSource, build_history_focus, copy_run_with_id
 
 _MAX_UNLISTED_BATCHES = 3
 _MAX_FOLLOWED_REGIONS = 5

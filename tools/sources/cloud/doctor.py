@@ -44,7 +44,6 @@ _UNPROBED_PERMISSIONS = {
 }
 # A diagnosis has less detail without these services, but it still works.
 _OPTIONAL_SERVICES = (services.LINEAGE, services.GLOSSARY)
-_TOKEN_CREATOR_ROLE = "roles/iam.serviceAccountTokenCreator"
 _SAMPLE_TEXT = "The orders job failed."
 
 
@@ -114,7 +113,7 @@ def _check_impersonation(cloud: GoogleClient, account: str, member: str) -> Doct
         problem, fixes = _split_problem_and_fixes(error)
         fixes.append(
             f"gcloud iam service-accounts add-iam-policy-binding {account} "
-            f"--member={member} --role={_TOKEN_CREATOR_ROLE}"
+            f"--member={member} --role={services.IAM_CREDENTIALS.role}"
         )
         return DoctorResult("Impersonation", passed=False, text=problem, mend=tuple(fixes))
     return DoctorResult("Impersonation", passed=True, text=f"fixes run as {account}")

@@ -17,7 +17,8 @@ from tools.sources.cloud.dataproc_api import parse_run_location
 from tools.sources.cloud.services import LINEAGE
 from tools.sources.parsers import lineage
 from tools.sources.parsers.times import parse_timestamp
-from tools.sources.remote import RunSource, fan_out, parse_items, run_concurrently
+from tools.sources.remote import fan_out, parse_items, run_concurrently
+from tools.sources.run_source import RunSource
 
 _PAGE_SIZE = 100
 _MAX_PAGES = 5

@@ -287,7 +287,7 @@ def convert_row_to_job(row: Mapping[str, Any], project: str, location: str) -> d
         "status": {"state": row["state"], "errorResult": row["error_result"]},
         "statistics": {
             "creationTime": row["creation_time"],
-            "startTime": row.get("start_time"),
+            "startTime": row["start_time"],
             "endTime": row["end_time"],
             "query": query_statistics,
         },

@@ -181,13 +181,14 @@ class BigQueryApi:
         sql: str,
         *,
         resource: str,
+        description: str,
         billing_project: str,
         location: str | None,
         max_rows: int,
         parameters: Sequence[bigquery.ScalarQueryParameter] = (),
         service: GoogleService = BIGQUERY_QUERIES,
     ) -> QueryResult:
-        """Run a query, with limits on its cost and time. `resource` is what a gap would name."""
+        """Run a query, with limits on its cost and time. A gap shows the `description`."""
 
         def request(seconds: float) -> QueryResult:
             """Run the query and fetch its rows, so that the time limit covers both."""
@@ -214,7 +215,12 @@ class BigQueryApi:
         values = [parameter.value for parameter in parameters]
         key = (f"query for {service.role}", sql, location, max_rows, *values)
         return self.cloud.call(
-            service, resource, key=key, request=request, patience=_QUERY_TIMEOUT_FACTOR
+            service,
+            resource,
+            key=key,
+            request=request,
+            description=description,
+            patience=_QUERY_TIMEOUT_FACTOR,
         )
 
     def _build_job_config(self, **options: Any) -> bigquery.QueryJobConfig:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tools.records import DeniedRequest, ExecutedQuery, Row, Table, format_size
 from tools.sources.base import TOO_COSTLY, SourceError, SourceNote
 from tools.sources.cloud.bigquery.api import BigQueryApi, QueryResult
+from tools.sources.cloud.client import UNKNOWN_RESOURCE
 from tools.sources.cloud.errors import InvalidRequestError
 from tools.sources.cloud.services import BIGQUERY_QUERIES
 from tools.sources.cloud.settings import MIN_BYTES_BILLED
@@ -49,7 +50,8 @@ def run_checked_query(
     try:
         result = api.run_query(
             sql,
-            resource="the query",
+            resource=UNKNOWN_RESOURCE,
+            description="the query",
             billing_project=billing_project,
             location=dry_run.location,
             max_rows=max_rows,
@@ -87,7 +89,8 @@ def _dry_run(api: BigQueryApi, sql: str) -> Any:
     billing_project = api.choose_billing_project()
     return api.cloud.call(
         BIGQUERY_QUERIES,
-        "the query",
+        UNKNOWN_RESOURCE,
+        description="the query",
         key=("dry run", sql),
         request=partial(api.request_dry_run, sql, billing_project, use_query_cache=False),
     )

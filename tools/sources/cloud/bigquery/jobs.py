@@ -35,7 +35,8 @@ from tools.sources.parsers.child_jobs import fold_child_jobs
 from tools.sources.parsers.query_metrics import parse_query_metrics
 from tools.sources.parsers.query_senders import get_sql, is_automated, name_statement
 from tools.sources.parsers.times import parse_timestamp
-from tools.sources.remote import RunSource, StalledError, TransientError, fan_out, parse_items
+from tools.sources.remote import StalledError, TransientError, fan_out, parse_items
+from tools.sources.run_source import RunSource
 
 _RawJob = dict[str, Any]
 _JobPart = Run | SchemaChange | SourceNote
@@ -52,7 +53,7 @@ _HIDDEN_STATEMENTS = re.compile(r"\b(?:CALL|EXECUTE\s+IMMEDIATE)\b", re.IGNORECA
 _OLDER_JOBS_SQL = f"""
 WITH named AS (
   SELECT job_id, job_type, statement_type, state, user_email, query, error_result,
-    destination_table, referenced_tables, labels, creation_time, end_time,
+    destination_table, referenced_tables, labels, creation_time, start_time, end_time,
     COALESCE(
       REGEXP_EXTRACT(query, '"node_id": *"([^"]+)"'),
       IF(STARTS_WITH(destination_table.dataset_id, '_'), NULL, CONCAT(
@@ -238,7 +239,8 @@ class BigQueryJobsSource(RunSource):
                 ScalarQueryParameter("since", "TIMESTAMP", since),
                 ScalarQueryParameter("until", "TIMESTAMP", until),
             ],
-            resource=f"{project} before {format_time(until)}",
+            resource=project,
+            description=f"{project} before {format_time(until)}",
             billing_project=self._api.choose_billing_project(project),
             location=location,
             max_rows=_MAX_OLDER_JOBS,

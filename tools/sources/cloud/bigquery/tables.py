@@ -132,7 +132,8 @@ class BigQueryTablesSource(Source):
             parameters=[
                 ScalarQueryParameter(key, "STRING", value) for key, value in parameters.items()
             ],
-            resource=f"the partitions of {dataset}",
+            resource=dataset,
+            description=f"the partitions of {dataset}",
             billing_project=self._api.choose_billing_project(name.project),
             location=location,
             max_rows=_MAX_PARTITIONS,
