@@ -86,6 +86,7 @@ class ModelCalls:
 
     def finish(self, callback_context: object, llm_response: LlmResponse) -> LlmResponse | None:
         """Stream a part of a response, or save and report a whole one."""
+        _replace_surrogates(llm_response)
         if llm_response.partial:
             self.stream.add(_join_text(llm_response, is_thought=False))
             return None
@@ -130,6 +131,16 @@ def _list_parts(response: LlmResponse) -> list[types.Part]:
     if response.content is None:
         return []
     return response.content.parts or []
+
+
+def _replace_surrogates(response: LlmResponse) -> None:
+    """Replace each half of a surrogate pair. JSON can spell one, but the ledger cannot store it."""
+    for part in _list_parts(response):
+        if part.text:
+            part.text = part.text.encode(errors="replace").decode()
+        if part.function_call and part.function_call.args:
+            arguments = json.dumps(part.function_call.args, ensure_ascii=False)
+            part.function_call.args = json.loads(arguments.encode(errors="replace"))
 
 
 def _join_text(response: LlmResponse, *, is_thought: bool) -> str:

@@ -177,3 +177,10 @@ def test_a_screenshot_cannot_bypass_the_model_filters(cloud, cli, tmp_path):
     result = cli("diagnose", "--model", "gemini", "--attach", tmp_path / "shot.png", "--unmasked")
     assert result.code == 2
     assert "cannot be filtered" in result.err
+
+
+def test_half_of_a_character_from_a_model_does_not_lose_the_report(estate, scripted, monkeypatch):
+    monkeypatch.chdir(estate())
+    script = [Calls(("no_such_tool", {"about": "\ud83d"})), concluding(answer="Half \ud83d.")]
+    report, _ = scripted(script, "diagnose", "why did build fail?")
+    assert report["answers"][0]["text"] == "Half ?."
