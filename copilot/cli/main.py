@@ -1,6 +1,5 @@
 """The root command. Each command imports what it needs when it runs, to keep `--help` fast."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -21,7 +20,7 @@ from copilot.cli import (
 )
 from copilot.cli.loading import with_deferred_class_builds
 from copilot.cli.options import TargetOptions, complete_incident_id, model_option, target_options
-from copilot.domain.errors import CopilotError, explain_memory_errors
+from copilot.domain.errors import CopilotError, describe_os_error, explain_memory_errors
 
 _EXIT_INTERRUPTED = 130
 _MAX_SHORT_HELP_LENGTH = 130
@@ -65,7 +64,7 @@ def _exit_on_expected_errors() -> Iterator[None]:
     except CopilotError as error:
         _exit_with_error(error, str(error), error.exit_code)
     except OSError as error:
-        _exit_with_error(error, _explain_os_error(error))
+        _exit_with_error(error, describe_os_error(error))
     except KeyboardInterrupt as error:
         _exit_with_error(error, "interrupted.", _EXIT_INTERRUPTED)
 
@@ -79,16 +78,6 @@ def _exit_with_error(
     notes = getattr(error, "__notes__", ())
     click.echo(escape_unprintable(" ".join(["sre-copilot:", message, *notes])), err=True)
     raise click.exceptions.Exit(exit_code)
-
-
-def _explain_os_error(error: OSError) -> str:
-    try:
-        os.getcwd()  # noqa: PTH109
-    except FileNotFoundError:
-        return "The current folder has been deleted. Change to another, and try again."
-    if error.filename:
-        return f"Cannot use {error.filename}: {error.strerror}."
-    return f"{error.strerror or error}."
 
 
 @click.group(

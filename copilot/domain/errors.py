@@ -1,5 +1,6 @@
 """Defines the errors that a person can act on. Front ends show the message, not a traceback."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -42,3 +43,24 @@ def explain_memory_errors() -> Iterator[None]:
         if is_out_of_memory(error):
             raise NotEnoughMemoryError from error
         raise
+
+
+@contextmanager
+def explain_system_errors() -> Iterator[None]:
+    """Raise `CopilotError` in place of a lack of memory, or an error from the operating system."""
+    try:
+        with explain_memory_errors():
+            yield
+    except OSError as error:
+        raise CopilotError(describe_os_error(error)) from error
+
+
+def describe_os_error(error: OSError) -> str:
+    """Return a sentence that says what went wrong."""
+    try:
+        os.getcwd()  # noqa: PTH109
+    except FileNotFoundError:
+        return "The current folder has been deleted. Change to another, and try again."
+    if error.filename:
+        return f"Cannot use {error.filename}: {error.strerror}."
+    return f"{error.strerror or error}."

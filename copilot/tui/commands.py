@@ -9,7 +9,7 @@ from typing import TypeVar
 from textual.app import SystemCommand
 from textual.widget import Widget
 
-from copilot.domain.errors import CopilotError
+from copilot.domain.errors import CopilotError, explain_system_errors
 from copilot.domain.report import Report
 from copilot.render import display
 from copilot.service.files import write_to_unused_path
@@ -67,7 +67,8 @@ class PaletteCommands:
         async def run() -> None:
             """Wait for the thread without blocking the screen."""
             try:
-                result = await asyncio.to_thread(work)
+                with explain_system_errors():
+                    result = await asyncio.to_thread(work)
                 on_result(result)
             except CopilotError as error:
                 self._screen.notify(

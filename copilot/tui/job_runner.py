@@ -10,7 +10,7 @@ from textual.message import Message
 from textual.widget import Widget
 
 from copilot.domain import events
-from copilot.domain.errors import CopilotError, explain_memory_errors
+from copilot.domain.errors import CopilotError, explain_system_errors
 from copilot.domain.report import Report
 from copilot.evidence.recorded import RecordedEvidence
 from copilot.tui.jobs import Job
@@ -141,12 +141,12 @@ class _RunningJob:
         report = None
         error_text = ""
         try:
-            with explain_memory_errors():
+            with explain_system_errors():
                 report = await self._execute()
         except CopilotError as error:
             error_text = str(error)
         try:
-            with explain_memory_errors():
+            with explain_system_errors():
                 if not report and self.job.incident:
                     report = self._service.read_report(self.job.incident)
                 if report:

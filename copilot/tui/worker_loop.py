@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from threading import Thread
 from typing import Any, TypeVar
 
-from copilot.domain.errors import explain_memory_errors
+from copilot.domain.errors import explain_system_errors
 from copilot.domain.stack import call_with_stack_room
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ class WorkerLoop:
     async def run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Run `work` on this loop and return its result. Cancelling the call cancels the work."""
         future = asyncio.run_coroutine_threadsafe(work(), self._loop)
-        with explain_memory_errors():
+        with explain_system_errors():
             return await asyncio.wrap_future(future)
 
     def call_soon(self, callback: Callable[[], object]) -> None:

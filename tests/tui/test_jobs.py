@@ -167,3 +167,15 @@ async def test_a_peers_question_and_view_are_shown_under_its_name():
         await pilot.press("8")
         await wait_for_text(pilot, "Loaded twice")
         assert "peer ingest" in read_screen(pilot.app)
+
+
+async def test_a_deleted_folder_fails_the_job_and_not_the_app(estate, tmp_path, monkeypatch):
+    app = create_app(estate())
+    current = tmp_path / "current"
+    current.mkdir()
+    monkeypatch.chdir(current)
+    async with app.run_test(size=SMALL) as pilot:
+        await wait_until_idle(pilot)
+        current.rmdir()
+        await pilot.press("slash", *"why", "enter")
+        await wait_for_text(pilot, "The current folder has been deleted")
