@@ -76,9 +76,25 @@ def _open_sqlite(path: Path) -> Engine:
         connection.text_factory = lambda stored: stored.decode(errors="replace")
         return connection
 
-    return create_engine(
+    engine = create_engine(
         "sqlite://", creator=connect, poolclass=NullPool, json_deserializer=_parse_json
     )
+    event.listen(engine, "before_cursor_execute", _escape_parameters, retval=True, named=True)
+    return engine
+
+
+def _escape_parameters(statement: str, parameters: Any, **_: object) -> tuple[str, Any]:
+    """Escape the values of a statement, which has either one row of them or many."""
+    if isinstance(parameters, tuple):
+        return statement, tuple(map(_escape_surrogates, parameters))
+    return statement, [tuple(map(_escape_surrogates, row)) for row in parameters]
+
+
+def _escape_surrogates(value: object) -> object:
+    """Spell out the bytes of an argument or a path that were not UTF-8, which SQLite refuses."""
+    if isinstance(value, str) and not value.isascii():
+        return value.encode(errors="backslashreplace").decode()
+    return value
 
 
 def _open_postgres(url: URL) -> Engine:

@@ -84,3 +84,8 @@ Ledger()
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     assert cli("history").code == 0
+
+
+def test_an_id_that_is_not_utf_8_is_an_unknown_incident(cli):
+    result = cli("show", os.fsdecode(b"caf\xe9"))
+    assert (result.code, "No incident is called" in result.err) == (2, True)
