@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from copilot.domain.report import Answer, Diagnosis, Patch, Usage
 from tools.actions.registry import Fix
-from tools.records import Gap, distinct_gaps
+from tools.records import Gap
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,4 @@ class AnalysisResult:
 
     def with_gaps(self, *gaps: Gap) -> Self:
         """Return the result with these gaps added to its diagnosis, without duplicates."""
-        distinct = distinct_gaps([*self.diagnosis.gaps, *gaps])
-        diagnosis = self.diagnosis.model_copy(update={"gaps": distinct})
-        return replace(self, diagnosis=diagnosis)
+        return replace(self, diagnosis=self.diagnosis.with_gaps(*gaps))

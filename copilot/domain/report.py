@@ -4,14 +4,22 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from itertools import takewhile
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import AwareDatetime, Field, model_validator
 
 from tools.actions.plan import Plan, VerificationCheck, hash_values
 from tools.actions.registry import Fix
 from tools.causes import Cause, CauseKind, ChangeKind
-from tools.records import DeniedRequest, Gaps, PeerQuestion, Record, RecordWithGaps
+from tools.records import (
+    DeniedRequest,
+    Gap,
+    Gaps,
+    PeerQuestion,
+    Record,
+    RecordWithGaps,
+    distinct_gaps,
+)
 from tools.scope import Scope, add_missing_scope
 
 Status = Literal["diagnosed", "healthy", "inconclusive"]
@@ -125,6 +133,10 @@ class Diagnosis(RecordWithGaps):
     disagreement: str | None = None
     quoted_peers: list[str] = []
     """The peers whose answers the summary quotes."""
+
+    def with_gaps(self, *gaps: Gap) -> Self:
+        """Return the diagnosis with these gaps added to its own, without duplicates."""
+        return self.model_copy(update={"gaps": distinct_gaps([*self.gaps, *gaps])})
 
     @property
     def summary_lines(self) -> tuple[str, ...]:

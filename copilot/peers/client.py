@@ -27,9 +27,9 @@ from a2a.utils.errors import A2AError
 from google.protobuf.json_format import ParseError
 
 from copilot.peers.errors import MalformedReplyError, PeerError
+from copilot.peers.protocol import A2UI_EXTENSION_URI
 
 MAX_REPLY_BYTES = 2_000_000
-_A2UI_EXTENSION = "https://a2ui.org/a2a-extension/a2ui/v1.0"
 _POLL_SECONDS = 0.5
 _MAX_ERROR_BODY_LENGTH = 200
 _RUNNING_STATES = (TaskState.TASK_STATE_SUBMITTED, TaskState.TASK_STATE_WORKING)
@@ -77,7 +77,7 @@ class PeerClient:
             headers={
                 "Authorization": f"Bearer {self.token}",
                 "A2A-Version": "1.0",
-                "A2A-Extensions": _A2UI_EXTENSION,
+                "A2A-Extensions": A2UI_EXTENSION_URI,
                 "Accept-Encoding": "identity",
             },
             timeout=None,

@@ -13,7 +13,7 @@ from copilot.domain.consent import Consent
 from copilot.domain.report import AccessRequest, Diagnosis
 from copilot.evidence.client import AnyResult, ToolClient
 from copilot.evidence.lineage import is_table
-from copilot.peers.merge import merge_peer_answer, with_gaps
+from copilot.peers.merge import merge_peer_answer
 from copilot.triage.finding import Finding
 from tools.causes import CAUSES
 from tools.names import shorten_table_name
@@ -111,7 +111,7 @@ class PeerDelegator:
                 diagnosis = merge_peer_answer(diagnosis, answer)
         return replace(
             finding,
-            diagnosis=with_gaps(diagnosis, [*gaps, *self.tool_client.list_gaps()]),
+            diagnosis=diagnosis.with_gaps(*gaps, *self.tool_client.list_gaps()),
             related_tables=finding.related_tables.union(_list_origin_assets(diagnosis)),
         )
 

@@ -13,7 +13,7 @@ from copilot.domain.summary import add_clause
 from copilot.ledger.additions import PeerUpdate
 from tools.actions.base import MISSING_INPUT_CAUSES
 from tools.names import shorten_table_name
-from tools.records import Fact, Gap, PeerAnswer, distinct_gaps
+from tools.records import Fact, PeerAnswer
 
 DiagnosisT = TypeVar("DiagnosisT", bound=Diagnosis)
 _MAX_QUOTE_IN_SUMMARY = 130
@@ -26,11 +26,6 @@ def merge_peer_answer(diagnosis: DiagnosisT, answer: PeerAnswer) -> DiagnosisT:
     if not answer.summary or answer.peer in diagnosis.quoted_peers:
         return merged
     return _with_quote_and_advice(merged, answer)
-
-
-def with_gaps(diagnosis: DiagnosisT, gaps: Iterable[Gap]) -> DiagnosisT:
-    """Return the diagnosis with these gaps added to its own."""
-    return diagnosis.model_copy(update={"gaps": distinct_gaps([*diagnosis.gaps, *gaps])})
 
 
 def _with_evidence_and_origin(diagnosis: DiagnosisT, answer: PeerAnswer) -> DiagnosisT:

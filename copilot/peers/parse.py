@@ -16,12 +16,13 @@ from pydantic import Field, ValidationError
 
 from copilot.domain.report import Diagnosis
 from copilot.peers.errors import MalformedReplyError, PeerError
+from copilot.peers.protocol import A2UI_MEDIA_TYPE, format_task_state
 from copilot.peers.sanitize import sanitize_text, sanitize_views
 from copilot.surfaces import limits
 from tools.causes import Cause, ChangeKind
 from tools.records import Gap, PeerAnswer, PeerQuestion, Record, Result
 
-_A2UI_MEDIA_TYPES = ("application/a2ui+json", "application/json+a2ui")
+_A2UI_MEDIA_TYPES = (A2UI_MEDIA_TYPE, "application/json+a2ui")
 # The id of a task or a context, or a digest. For example: 3f9a-77c1
 _ID_PATTERN = r"^[\w.:/=+-]{0,200}$"
 # A table's name, with two to four parts. For example: acme-prod.bronze.orders
@@ -109,7 +110,7 @@ def _parse_reply(
 def _raise_if_unanswered(task: Task) -> None:
     if task.status.state in _ANSWERED_STATES:
         return
-    state = TaskState.Name(task.status.state).removeprefix("TASK_STATE_").lower().replace("_", "-")
+    state = format_task_state(task.status.state)
     reason = _extract_text(task.status.message.parts) or "it gave no reason"
     raise PeerError(f"left its task as {state}: {reason}")
 

@@ -7,7 +7,7 @@ from copilot.evidence.client import ToolClient
 from copilot.ledger.contributions import Contribution
 from copilot.ledger.store import Ledger
 from copilot.peers.delegate import register_peer_tools
-from copilot.peers.merge import collect_peer_update, merge_peer_answer, with_gaps
+from copilot.peers.merge import collect_peer_update, merge_peer_answer
 from copilot.workspace.workspace import Workspace
 from policies.masking.masker import mask
 from tools.records import PeerAnswer, PeerQuestion, gap_texts
@@ -85,7 +85,7 @@ def _build_contribution(
 ) -> Contribution:
     distinct_warnings = dict.fromkeys(tool_client.warnings)
     return Contribution(
-        finding=with_gaps(merge_peer_answer(report, replies[0]), tool_client.list_gaps()),
+        finding=merge_peer_answer(report, replies[0]).with_gaps(*tool_client.list_gaps()),
         based_on=report,
         additions=[collect_peer_update(replies), *distinct_warnings, Usage(tool_calls=1)],
         calls=[call.model_dump(mode="json") for call in tool_client.calls],

@@ -9,6 +9,7 @@ from typing import TypeVar
 from textual.app import SystemCommand
 from textual.widget import Widget
 
+from copilot.config.settings import expand_path
 from copilot.domain.errors import CopilotError, explain_system_errors
 from copilot.domain.report import Report
 from copilot.render import display
@@ -18,11 +19,11 @@ from copilot.service.inputs import load_screenshot
 from copilot.tui import clipboard, jobs
 from copilot.tui.dialogs import QuestionDialog
 from copilot.tui.job_runner import JobRunner
+from copilot.tui.notices import show_notice
 from copilot.tui.session import TuiSession
 from tools.records import PeerQuestion
 
 T = TypeVar("T")
-_NOTICE_SECONDS = 10
 
 
 class PaletteCommands:
@@ -71,17 +72,12 @@ class PaletteCommands:
                     result = await asyncio.to_thread(work)
                 on_result(result)
             except CopilotError as error:
-                self._screen.notify(
-                    display.escape_unprintable(str(error)),
-                    severity="error",
-                    markup=False,
-                    timeout=_NOTICE_SECONDS,
-                )
+                show_notice(self._screen, str(error), "error")
 
         self._screen.run_worker(run())
 
     def _notify(self, text: str) -> None:
-        self._screen.notify(display.escape_unprintable(text), markup=False, timeout=_NOTICE_SECONDS)
+        show_notice(self._screen, text)
 
     def _ask_then_run(
         self, dialog: QuestionDialog, work: Callable[[str], T], on_result: Callable[[T], object]
@@ -196,7 +192,4 @@ class PaletteCommands:
 def _parse_path(typed: str) -> Path:
     """Return the path that the user typed, with a leading `~/` expanded."""
     # A terminal puts quotes around the path of a file that is dropped on it.
-    path = typed.strip(" '\"")
-    if path.startswith("~/"):
-        return Path.home() / path.removeprefix("~/")
-    return Path(path)
+    return expand_path(typed.strip(" '\""), Path())

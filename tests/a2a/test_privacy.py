@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from copilot.a2a.server.inbound import A2UI_EXTENSION_URI
 from copilot.ledger.store import Ledger
+from copilot.peers.protocol import A2UI_EXTENSION_URI
 from tests.support.a2a_harness import (
     QUESTION,
     Served,

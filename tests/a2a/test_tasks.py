@@ -8,10 +8,10 @@ from datetime import UTC, datetime, timedelta
 import httpx
 import pytest
 
-from copilot.a2a.server.inbound import A2UI_EXTENSION_URI
 from copilot.domain.report import Answer
 from copilot.ledger.contributions import Contribution
 from copilot.ledger.store import Ledger
+from copilot.peers.protocol import A2UI_EXTENSION_URI
 from copilot.surfaces import Canvas
 from tests.support.a2a_harness import (
     HTTP,

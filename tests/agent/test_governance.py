@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from copilot.agent.tool_guard import UNTRUSTED_MARKER
-from policies.injection import find_prompt_injection
+from policies.injection import UNTRUSTED_MARKER, find_prompt_injection
 from tests.support.cloud_incidents import PROJECT
 from tests.support.estates import CASES, runs_of
 from tests.support.fakes.cloud import FakeCloud

@@ -3,7 +3,7 @@
 from a2a.types import AgentCapabilities, AgentCard, AgentExtension, AgentSkill
 
 from copilot.a2a import protocol
-from copilot.a2a.server.inbound import A2UI_EXTENSION_URI
+from copilot.peers.protocol import A2UI_EXTENSION_URI
 from copilot.surfaces import BASIC_CATALOG_ID, CATALOG_ID
 
 _SKILLS = (

@@ -7,11 +7,11 @@ from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
 from copilot.a2a.server import adk
 from copilot.a2a.server.protobuf import protobuf_to_python
 from copilot.a2a.server.state import ApprovalResponse, SurfaceKind, TaskMetadata
+from copilot.peers.protocol import A2UI_EXTENSION_URI
 from copilot.service.inputs import MAX_QUESTION_LENGTH
 from copilot.surfaces import CATALOG_ID
 from policies.masking.masker import mask
 
-A2UI_EXTENSION_URI = "https://a2ui.org/a2a-extension/a2ui/v1.0"
 _MAX_CONTEXT_ID_LENGTH = 36
 _MAX_HOPS = 16
 _MAX_AGENT_NAME_LENGTH = 200

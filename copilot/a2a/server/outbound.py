@@ -13,6 +13,7 @@ from copilot.a2a.server import adk
 from copilot.a2a.server.state import ApprovalRequest
 from copilot.a2a.server.turn import TurnResult
 from copilot.domain.report import Report
+from copilot.peers.protocol import A2UI_MEDIA_TYPE
 from copilot.surfaces import report_surface
 from tools.records import Gap
 
@@ -64,7 +65,6 @@ _SHARED_PROPOSAL_FIELDS = {
     "cautions",
     "advisory",
 }
-_A2UI_MEDIA_TYPE = "application/a2ui+json"
 
 
 class ResponseBuilder:
@@ -179,8 +179,8 @@ def _with_peer_questions_as_gaps(report: Report) -> Report:
 
 
 def _build_surface_part(report: Report, *, extended: bool) -> Part:
-    part = new_data_part(report_surface(report, extended=extended), _A2UI_MEDIA_TYPE)
-    part.metadata.update({"mimeType": _A2UI_MEDIA_TYPE})
+    part = new_data_part(report_surface(report, extended=extended), A2UI_MEDIA_TYPE)
+    part.metadata.update({"mimeType": A2UI_MEDIA_TYPE})
     return part
 
 

@@ -24,6 +24,7 @@ from copilot.a2a.server.turn import ServerContext, Turn, TurnResult
 from copilot.domain.errors import CopilotError, explain_memory_errors
 from copilot.domain.events import Event, StepEvent
 from copilot.ledger.database import LedgerUnavailableError
+from copilot.peers.protocol import format_task_state
 from copilot.service import postmortem
 from policies.masking.masker import mask
 
@@ -215,7 +216,7 @@ class TurnRunner:
         body = {
             "text": "\n".join(line for line in lines if line),
             "task": task.id,
-            "state": _format_task_state(task.status.state),
+            "state": format_task_state(task.status.state),
             "report": report,
         }
         self._post_to_team(task.id, body)
@@ -229,9 +230,3 @@ def _queue_step(
     # or a command's output, which callers must not get.
     if isinstance(event, StepEvent) and not server_loop.is_closed():
         server_loop.call_soon_threadsafe(steps.put_nowait, event.text)
-
-
-def _format_task_state(task_state: TaskState) -> str:
-    """Return the state's name as the webhook gets it, such as `input-required`."""
-    name: str = TaskState.Name(task_state)
-    return name.removeprefix("TASK_STATE_").lower().replace("_", "-")

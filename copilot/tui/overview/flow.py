@@ -14,6 +14,7 @@ from copilot.service.results import Overview
 from copilot.tui import clipboard
 from copilot.tui.job_runner import JobRunner
 from copilot.tui.jobs import Job
+from copilot.tui.notices import show_notice
 from copilot.tui.overview.entries import Entry
 from copilot.tui.overview.pane import OverviewPane
 from copilot.tui.panes.switcher import PaneSwitcher
@@ -144,12 +145,12 @@ class OverviewFlow:
         try:
             patterns = await self._session.worker_loop.run(read)
         except CopilotError as error:
-            self._screen.notify(str(error), severity="error", markup=False)
+            show_notice(self._screen, str(error), "error")
             return
         finally:
             self._pane.show_activity("")
         if not patterns:
-            self._screen.notify(f"No log of {entry.name} could be read.", markup=False)
+            show_notice(self._screen, f"No log of {entry.name} could be read.")
         elif self._pane.has_focus and self._pane.listing.level.current is entry:
             self._panes.task_log.draw(patterns, _cite_last_errors(patterns))
             self._panes.switch_to(self._panes.task_log)
@@ -163,7 +164,7 @@ class OverviewFlow:
             try:
                 link = await self._session.worker_loop.run(find)
             except CopilotError as error:
-                self._screen.notify(str(error), severity="error", markup=False)
+                show_notice(self._screen, str(error), "error")
                 return
         if link:
             await clipboard.copy_link(self._screen.app, link)
