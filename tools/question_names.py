@@ -105,6 +105,21 @@ _POSSIBLE_NAME_PATTERNS = [
         rf"({_JOINED})(?![\w=:.-]*[=:])",
     )
 ]
+_INTERJECTION = r"(?:yo|hey|hi|hello|help|ugh|oh|ok|so|um|dude|mate|man|damn|please)\b\W*"
+_ONLY_INTERJECTIONS = compile_lazily(rf"\W*(?:{_INTERJECTION})*", re.IGNORECASE)
+# "What blew up", "is anything hosed", "the pipeline is toast"
+_GENERAL_SUBJECT = compile_lazily(
+    rf"\W*(?:{_INTERJECTION})*(?:why |how come )?(?:{_AUXILIARY} )?"
+    r"(?:whats?|wtf|(?:any|some|every)thing|it|things|stuff|prod"
+    rf"|(?:the |our |my )?{_KIND})\b",
+    re.IGNORECASE,
+)
+# "... with invoices", "... the checkout". In "what the hell", the word is only an idiom's.
+_OBJECT = compile_lazily(
+    r"\b(?:the|our|my|their|with|about|to|for|of|in) "
+    r"(?!(?:hell|heck|fuck|damage|deal|matter|story|situation|bed|dust|fan|flames)\b)(?=(\w+))",
+    re.IGNORECASE,
+)
 
 
 def find_names(text: str) -> list[str]:
@@ -161,6 +176,18 @@ def is_ordinary_phrase(name: str, text: str) -> bool:
     if re.search(rf"\b{escaped}(?: \w+)? (?:{_KIND}|run\b(?= \w))", text, re.IGNORECASE):
         return False
     return re.search(rf"\b(?:the|our|my|this|that) {escaped}", text, re.IGNORECASE) is not None
+
+
+def is_general_clause(clause: str) -> bool:
+    """Return whether the clause speaks of trouble anywhere, in whatever slang.
+
+    "Is anything hosed?" does. "Customers are grumbling" has a subject of its own.
+    """
+    if not find_terms(clause) or _ONLY_INTERJECTIONS.fullmatch(clause):
+        return True
+    if not _GENERAL_SUBJECT.match(clause):
+        return False
+    return not any(map(_could_be_name, _OBJECT.findall(clause)))
 
 
 def remove_job_descriptions(text: str) -> str:

@@ -123,3 +123,23 @@ async def test_words_that_match_nothing(question, state, status, words):
     diagnosis = await diagnose(question, runs)
     assert diagnosis.status == status
     assert words in diagnosis.summary
+
+
+@pytest.mark.parametrize(
+    ("question", "is_doubted"),
+    [
+        ("what's borked?", False),
+        ("yo, did anything blow up overnight?", False),
+        ("what the hell is going on", False),
+        ("the pipeline is toast", False),
+        ("checkout is on fire", True),
+        ("wtf, customers are grumbling", True),
+        ("what ate the invoices?", True),
+        ("everything looks doubled", True),
+    ],
+)
+async def test_a_failure_answers_a_general_question_in_slang(question, is_doubted):
+    run = make_run("r1", job="print_leaflet", pipeline="leaflets", state="failed", error=NO_SPACE)
+    diagnosis = await diagnose(question, [run])
+    assert diagnosis.status == "diagnosed"
+    assert ("not known to be what you asked about" in diagnosis.summary) == is_doubted

@@ -12,6 +12,7 @@ from copilot.triage.scope.subject import QuestionSubject, are_bare_logs
 from tools.names import slugify
 from tools.question_names import (
     find_possible_names,
+    is_general_clause,
     is_identifier,
     is_kind_noun,
     is_ordinary_phrase,
@@ -20,6 +21,7 @@ from tools.question_names import (
 from tools.question_patterns import NUMBERED_NAME, find_terms
 from tools.records import Run
 from tools.scope import Scope
+from tools.table_claims import split_clauses
 
 # In "failed to load", "load" is not the task of that name.
 _INFINITIVE = re.compile(r"\b(?:fail\w*|unable|trying|refus\w+) to (\w+)", re.IGNORECASE)
@@ -220,9 +222,19 @@ class _NameSelection:
         runs_of_tool = list_runs_of_failing_tool(self._scope.prose, self._runs)
         if runs_of_tool:
             return self._report(QuestionSubject(runs_of_tool), missing)
-        has_words = bool(self._scope.terms or self._scope.references.links)
         has_choice = not are_bare_logs(self._runs) or self._has_several_jobs()
-        return self._report(QuestionSubject(self._runs, is_guess=has_words and has_choice), missing)
+        is_guess = has_choice and self._has_own_topic()
+        return self._report(QuestionSubject(self._runs, is_guess=is_guess), missing)
+
+    def _has_own_topic(self) -> bool:
+        """Return whether the question is about something in particular, and not any trouble."""
+        scope = self._scope
+        if scope.references.links:
+            return True
+        if scope.is_about_contents:
+            return bool(scope.terms)
+        clauses = split_clauses(scope.prose)
+        return bool(scope.terms) and not all(map(is_general_clause, clauses))
 
     def _has_several_jobs(self) -> bool:
         return len({run.job for run in self._runs}) > 1
