@@ -1,5 +1,6 @@
 """Finds a day that a table evidently should have, when nothing shows when its days arrive."""
 
+from collections import defaultdict
 from datetime import date, datetime, timedelta
 
 from copilot.evidence.run_history import get_end_time, get_start_time
@@ -46,14 +47,23 @@ def _find_last_ended_day(state: TableState, now: datetime) -> date | None:
     return max((day for day in state.rows_by_day if day < now.date()), default=None)
 
 
+def find_day_of_all_inputs(health: HealthContext, table: str, now: datetime) -> date | None:
+    """Return the newest ended day that each of the table's inputs has reached."""
+    newest_days = [_find_last_ended_day(other, now) for other in list_dated_inputs(health, table)]
+    if None in newest_days:
+        return None
+    return min(filter(None, newest_days), default=None)
+
+
 def _find_day_of_inputs(health: HealthContext, state: TableState, now: datetime) -> date | None:
     """Return the newest day that every input has, if the table's job has had its turn."""
-    inputs = list_dated_inputs(health, state.name)
-    newest_days = [_find_last_ended_day(other, now) for other in inputs]
-    builds = [run for run in state.writers if run.state == "succeeded"]
-    if not inputs or not builds or None in newest_days:
+    day = find_day_of_all_inputs(health, state.name, now)
+    if day is None:
         return None
-    day = min(filter(None, newest_days))
+    builds = [run for run in state.writers if run.state == "succeeded"]
+    if not builds:
+        return day if _has_every_job_run_since(health, day) else None
+    inputs = list_dated_inputs(health, state.name)
     is_triggered = bool(health.inventory.list_asset_consumers({run.pipeline for run in builds}))
     if is_triggered and have_landed(inputs, day, now - _TRIGGER_GRACE):
         return day
@@ -65,6 +75,28 @@ def _find_day_of_inputs(health: HealthContext, state: TableState, now: datetime)
         return day
     is_early_as_usual = any(_usually_lands_later(other, builds, day) for other in inputs)
     return None if is_early_as_usual or _runs_all_day(builds) else day
+
+
+def _has_every_job_run_since(health: HealthContext, day: date) -> bool:
+    """Return whether the daily jobs that ran on the day have all run again since it ended.
+
+    Then a table with no record of its own has had its turn, whichever of them builds it.
+    """
+    runs_by_job: dict[str, list[Run]] = defaultdict(list)
+    for run in health.inventory.history.runs:
+        runs_by_job[run.full_name].append(run)
+    has_daily_job = False
+    for runs in runs_by_job.values():
+        if any(run.state == "running" for run in runs):
+            return False
+        days = {get_start_time(run).date() for run in runs}
+        if day not in days:
+            continue
+        if max(days) == day:
+            return False
+        # A job that loads a source is known not to be the one that builds the table.
+        has_daily_job |= not runs[0].outputs and not _runs_all_day(runs)
+    return has_daily_job
 
 
 def have_landed(inputs: list[TableState], day: date, by: datetime) -> bool:
