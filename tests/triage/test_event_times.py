@@ -12,7 +12,7 @@ TODAY = NOON.date()
 
 @pytest.fixture
 def build(tmp_path, cli):
-    def run(rows_by_age, columns="t AS scanned_at"):
+    def run(rows_by_age, columns="t AS scanned_at", after=""):
         (tmp_path / "logs/fetch").mkdir(parents=True)
         with duckdb.connect(tmp_path / "lake.duckdb") as lake:
             lake.execute("CREATE TABLE staged (scan_id INT, t TIMESTAMP)")
@@ -32,7 +32,7 @@ def build(tmp_path, cli):
                 text = "".join(f"{start}{n} INFO {line}\n" for n, line in enumerate(lines))
                 (tmp_path / f"logs/fetch/{day}.log").write_text(text)
             lake.execute(f"CREATE TABLE scans AS SELECT scan_id, {columns} FROM staged")
-            lake.execute("DROP TABLE staged")
+            lake.execute(f"DROP TABLE staged; {after}")
         settings = 'estate = { logs = "logs", warehouse = "lake.duckdb" }'
         (tmp_path / "sre-copilot.toml").write_text(settings)
         return lambda *arguments: cli(*arguments, "--json", cwd=tmp_path).json
@@ -48,6 +48,33 @@ def test_a_table_is_counted_by_its_event_time(build, rows, cause):
     status = build({1: rows}, "t + INTERVAL 1 HOUR AS _loaded_at, t AS scanned_at")("status")
     assert [problem["cause"] for problem in status["problems"]] == ([cause] if cause else [])
     assert ("fetch succeeded with no rows" in str(status["problems"])) == (rows == 0)
+
+
+@pytest.mark.parametrize("last_rows", [200, 0])
+def test_a_stray_row_in_the_future_is_not_counted(build, last_rows):
+    run = build({1: last_rows}, after="INSERT INTO scans VALUES (1, '2090-01-01')")
+    causes = [problem["cause"] for problem in run("status")["problems"]]
+    assert causes == ([] if last_rows else ["stale_upstream"])
+
+
+def test_a_small_table_with_a_steady_count_is_counted(build):
+    run = build(dict.fromkeys(range(2, 12), 4) | {1: 0})
+    assert [problem["cause"] for problem in run("status")["problems"]] == ["stale_upstream"]
+
+
+@pytest.mark.parametrize(
+    ("rows_by_age", "columns"),
+    [
+        ({age: 1 + age % 5 for age in range(12)}, "t AS scanned_at"),
+        ({}, "t + INTERVAL 4 DAY AS scanned_at"),
+    ],
+    ids=["few rows", "days ahead"],
+)
+def test_a_table_that_cannot_be_counted_is_a_gap(build, tmp_path, cli, rows_by_age, columns):
+    status = build(rows_by_age, columns)("status")
+    assert status["status"] == "healthy"
+    assert "main.scans is not counted by day" in str(status["gaps"])
+    assert "scanned_at" in cli("doctor", cwd=tmp_path).out
 
 
 def test_times_that_disagree_are_a_gap_until_one_is_named(build, tmp_path, cli):

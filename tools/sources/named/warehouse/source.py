@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from datetime import date
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
@@ -118,8 +119,13 @@ class DuckDbSource(Source):
             column = self._choose_day_column(match, count)
             if column is None:
                 return []
+            if column.objection:
+                return [_describe_uncounted(match.name, column)]
             gaps = [_describe_rivals(match.name, column)] if column.rivals else []
-            return [*count(column.name), *gaps]
+            days = [
+                part for part in count(column.name) if part.day <= (column.last_day or date.max)
+            ]
+            return [*days, *gaps]
 
         result = self._read(count_days)
         if not result.has_writer:
@@ -141,7 +147,7 @@ class DuckDbSource(Source):
                 return None
             count = partial(self._count_rows_by_day, connection, match)
             column = self._choose_day_column(match, count)
-            return column.name if column else None
+            return column.name if column and not column.objection else None
 
         return self._describe(table.name, find_column)
 
@@ -241,6 +247,16 @@ def _find_table(catalog: list[_CatalogTable], name: str) -> _CatalogTable | None
     if len(matches) != 1:
         return None
     return matches[0]
+
+
+def _describe_uncounted(table: str, column: DayColumn) -> Gap:
+    name = shorten_table_name(table)
+    text = (
+        f"{name} is not counted by day, so a missing day would not be seen: {column.name} "
+        f"{column.objection}. If every day should have rows, say so in the settings, under "
+        f'[estate.partition_columns]: "{name}" = "{column.name}".'
+    )
+    return Gap(kind="note", subject=table, text=text)
 
 
 def _describe_rivals(table: str, column: DayColumn) -> Gap:
