@@ -227,6 +227,8 @@ class DataFault:
         origin = self._origin
         name = shorten_table_name(origin.table)
         days = _describe_days(self.since, self.first.day)
+        writers = self._health.inventory.history.list_writers(origin.table)
+        reload = describe_reload(origin.table, writers)
         if self.first.last_filled:
             days = ", with the earlier days that the updates change"
         if change and is_announced(change.commit, self.first):
@@ -241,6 +243,8 @@ class DataFault:
             if may_be_deliberate(change.commit):
                 yield f"Commit {commit_id} may be deliberate. Ask its author if this effect is."
             yield f"Correct {change.hunk.path}, or revert commit {commit_id}."
+            if origin.mechanism == "source":
+                yield f"The rows in {name} stay wrong{days} after that, so {reload}."
         elif origin.mechanism == "join" and origin.input:
             lookup = shorten_table_name(origin.input)
             yield f"Leave one row for each {origin.input_key} in {lookup}, or narrow the join."
@@ -255,8 +259,6 @@ class DataFault:
         elif self.may_be_real:
             yield f"Ask the owners of {name} whether the change{days} is real, before any fix."
         else:
-            writers = self._health.inventory.history.list_writers(origin.table)
-            reload = describe_reload(origin.table, writers)
             yield f"{self._describe_correction()} in {name}{days}, or {reload}."
         if impact:
             tables = join_names(map(shorten_table_name, impact))
