@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from copilot.domain.errors import RefusedError
 from copilot.domain.report import Answer, Diagnosis, Recovery, Report
+from copilot.ledger.contributions import Contribution
 from copilot.ledger.store import Ledger
 from copilot.remediation.records import GateRecords
 from copilot.workspace.accepted_changes import ACCEPTED_EVENT, is_accepted, read_data_change
@@ -26,6 +27,7 @@ _DOUBT = compile_lazily(
     r"think|guess|unsure|check|confirm|but|except|bug|fault|problem|issue|error|incident)\b",
     re.IGNORECASE,
 )
+NOTHING_TO_DO = "The change was accepted as intended, so nothing is left to do."
 _ONLY_DATA = (
     "Only a change in a live table's rows or values can be accepted, and this incident is about "
     "something else. It is left as it is."
@@ -57,6 +59,8 @@ def accept_change(report: Report, statement: str, ledger: Ledger, *, is_live: bo
             GateRecords(ledger).reject(incident, statement)
         if report.patch:
             ledger.withdraw_patch(incident, was_mistaken=True)
+        closed = report.model_copy(update={"advice": [NOTHING_TO_DO]})
+        ledger.record_contribution(Contribution(finding=closed, based_on=report))
         ledger.audit(incident, ACCEPTED_EVENT, statement)
         check = VerificationCheck(passed=True, text="An operator accepted the change as intended")
         ledger.set_recovery(incident, Recovery(state="recovered", checks=(check,)))

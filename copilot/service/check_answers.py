@@ -30,6 +30,13 @@ def answer_from_checks(question: str, found: AskedChecks) -> Answer:
     return Answer(question=question, text="\n".join(lines), evidence=evidence)
 
 
+def answer_from_diagnosis(question: str, diagnosis: Diagnosis) -> Answer:
+    """Return a new diagnosis as the answer to a follow-up question."""
+    lines = [diagnosis.summary, *diagnosis.advice[:_MAX_ADVICE]]
+    evidence = diagnosis.evidence[:_MAX_CITATIONS]
+    return Answer(question=question, text="\n".join(lines), evidence=evidence)
+
+
 def answer_data_question(question: str, scope: Scope, diagnosis: Diagnosis) -> list[Answer]:
     """Return the answer to a first question about data, if the finding is about a failed run."""
     if diagnosis.kind != "failure" or not scope.is_about_contents or "failed" in scope.complaints:

@@ -11,6 +11,7 @@ from copilot.remediation.corrected_causes import WHAT_TO_CORRECT
 from copilot.remediation.steps import are_failed_runs_fixed, is_recovery_step
 from copilot.remediation.wrong_data import is_wrong_data
 from copilot.render.display import mark_claim
+from copilot.service.acceptance import NOTHING_TO_DO
 from copilot.service.corrections import find_last_rejected, parse_fix_arguments
 from copilot.service.refusals import describe_hidden_refusal
 from copilot.service.rerun_requests import NO_REQUEST, RerunRequest, parse_rerun_request
@@ -66,6 +67,14 @@ _RERUN_SAFETY = compile_lazily(
     rf"|\b{_AGAIN}.*\b(?:(?:un)?safe(?:ly)?|risky|dangerous|harm|double|duplicate)\b",
     re.IGNORECASE,
 )
+# "Is everything ok now?", "all good?", "anything else broken today?"
+_IS_ALL_WELL = compile_lazily(
+    r"\W*(?:(?:so|and|ok|is|are)\W+)*"
+    r"(?:(?:everything|all|we)(?: else| is| looks?| still)* (?:ok|okay|fine|good|well|healthy)"
+    r"|(?:there )?anything(?: else| still)* (?:broken|wrong|failing|amiss))"
+    r"(?: now| today| again| this morning)*\W*",
+    re.IGNORECASE,
+)
 _ONLY_WHY = re.compile(r"\W*why\W*", re.IGNORECASE)
 _MISSING_EVIDENCE = re.compile(r"\W*(?:is )?(?:anything|what(?:'s| is)) missing\W*", re.IGNORECASE)
 _NO_ACTION = "No registered action answers this."
@@ -95,6 +104,11 @@ def asks_which_days(question: str) -> bool:
 def asks_if_rerun_is_safe(question: str) -> bool:
     """Return True if the question asks whether running the work again could do harm."""
     return _RERUN_SAFETY.search(question) is not None
+
+
+def asks_if_all_is_well(question: str) -> bool:
+    """Return True if the question is about the whole environment, and complains of nothing."""
+    return _IS_ALL_WELL.fullmatch(question) is not None
 
 
 def asks_for_checks(question: str) -> bool:
@@ -263,7 +277,7 @@ def _describe_origin(report: Report) -> str:
 
 def _describe_fix(report: Report, refusals: Sequence[str]) -> str:
     if is_accepted(report):
-        return "The change was accepted as intended, so nothing is left to do."
+        return NOTHING_TO_DO
     proposal = report.current_proposal
     if proposal is None:
         return _explain_missing_fix(report, refusals)

@@ -31,7 +31,11 @@ from copilot.remediation.corrected_causes import note_signs_of_correction
 from copilot.remediation.proposer import Proposer
 from copilot.service import follow_ups
 from copilot.service.agent_contexts import AgentContextFactory, merge_histories
-from copilot.service.check_answers import answer_data_question, answer_from_checks
+from copilot.service.check_answers import (
+    answer_data_question,
+    answer_from_checks,
+    answer_from_diagnosis,
+)
 from copilot.service.fix_choice import FixChooser
 from copilot.service.inputs import MAX_QUESTION_LENGTH, prepare_question
 from copilot.service.missing_days import describe_missing_days
@@ -196,6 +200,13 @@ class Investigation:
             evidence = RecordedEvidence(report, proposer.connection.tool_client.calls)
             return Answer(question=question, text=describe_missing_days(report, evidence))
         checked = None
+        if follow_ups.asks_if_all_is_well(question) and not self.is_stopping:
+            finding = await run_triage(
+                self._parse_question(question, None),
+                proposer.connection.tool_client,
+                is_asked_once=self._may_query_unasked,
+            )
+            return answer_from_diagnosis(question, finding.diagnosis)
         if follow_ups.asks_for_checks(question) and not self.is_stopping:
             scope = self._parse_question(question, None)
             found = await run_asked_checks(scope, report, proposer.connection.tool_client)
@@ -250,7 +261,12 @@ class Investigation:
             await tool_client.register_servers(server)
         if self.is_stopping:
             tool_client.stop()
-        finding, applied_rules = await self._find_cause(scope, rules, tool_client)
+        finding, applied_rules = await self._find_cause(
+            scope,
+            rules,
+            tool_client,
+            is_asked_once=question is not None and self._may_query_unasked,
+        )
         finding = await note_signs_of_correction(finding, connection)
         if report is None and finding.diagnosis.status == "healthy":
             finding = await self._check_open_incidents(finding, scope, tool_client)
@@ -297,6 +313,11 @@ class Investigation:
         self.connection = connection
         return connection
 
+    @property
+    def _may_query_unasked(self) -> bool:
+        """Whether queries can run without making a remote caller wait for access."""
+        return not (CURRENT_CALLER.get() and self.workspace.settings.restricted)
+
     def _may_read(self, source: str) -> bool:
         """Return True if the source is unrestricted or granted. Otherwise, request access."""
         restricted = self.workspace.settings.restricted
@@ -308,11 +329,16 @@ class Investigation:
         return self.consent.request_access(AccessRequest(kind="source", name=source))
 
     async def _find_cause(
-        self, scope: Scope, rules: list[TeamRule], tool_client: ToolClient
+        self,
+        scope: Scope,
+        rules: list[TeamRule],
+        tool_client: ToolClient,
+        *,
+        is_asked_once: bool = False,
     ) -> tuple[Finding, list[TeamRule]]:
         """Return triage's finding as the team's rules correct it, and the rules that apply."""
         try:
-            finding = await run_triage(scope, tool_client)
+            finding = await run_triage(scope, tool_client, is_asked_once=is_asked_once)
             return await team_rules.apply_team_rules(rules, finding, tool_client)
         except NoEvidenceError as error:
             if not self.consent.has_ungranted_requests:

@@ -7,6 +7,7 @@ from copilot.domain.report import Check, Diagnosis
 from copilot.evidence.client import ToolClient
 from copilot.evidence.run_history import is_ad_hoc
 from copilot.triage.data.failed_tests import add_failing_rows
+from copilot.triage.data.general_check import compare_free_tables
 from copilot.triage.data.request import TOOL as CONTENTS_TOOL
 from copilot.triage.data.spend import add_query_spend
 from copilot.triage.detectors.base import DetectedProblem
@@ -36,11 +37,16 @@ class NoEvidenceError(Exception):
 
 
 async def run_triage(
-    scope: Scope, tool_client: ToolClient, *, ignore_past_delays: bool = False
+    scope: Scope,
+    tool_client: ToolClient,
+    *,
+    ignore_past_delays: bool = False,
+    is_asked_once: bool = False,
 ) -> Finding:
     """Run every detector on what the scope refers to, and return the finding.
 
     With `ignore_past_delays`, a run that was slow or late but has succeeded is no problem.
+    `is_asked_once` marks a person's question, for which free tables are compared as well.
     Raise `NoEvidenceError` if there is nothing to check.
     """
     inventory = await build_inventory(scope, tool_client)
@@ -68,7 +74,12 @@ async def run_triage(
         results = await run_detectors(context)
         if ignore_past_delays:
             results = [result for result in results if not _is_past_delay(result)]
-        finding = await reach_verdict(results, context)
+        general = await compare_free_tables(context, results) if is_asked_once else None
+        if general:
+            results += general.results
+        finding = await reach_verdict(
+            results, context, on_values=general.clause if general else None
+        )
         finding = _report_missing_names(finding, subject.missing)
         if subject.is_guess and not subject.missing:
             finding = _doubt_relevance(finding, context)

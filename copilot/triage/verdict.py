@@ -28,17 +28,20 @@ _MAX_REASONS_IN_SUMMARY = 2
 _CONTENTS_CHECKS = (DuplicatesDetector.name, NullsDetector.name, ValuesDetector.name)
 
 
-async def reach_verdict(results: Sequence[CheckResult], context: DetectionContext) -> Finding:
+async def reach_verdict(
+    results: Sequence[CheckResult], context: DetectionContext, *, on_values: str | None = None
+) -> Finding:
     """Return the finding for the problem that explains the others, or else a verdict on health.
 
     A cause ranks before its effects: first by the detector's rank, then by how far upstream the
     table is. Only the first problem is explained, because an explanation takes more tool calls.
+    `on_values` replaces what a healthy summary says about the values.
     """
     root = find_root_problem(results)
     if root:
         finding = await _explain_problems(root, results, context)
     else:
-        finding = await _judge_health(context, results)
+        finding = await _judge_health(context, results, on_values)
     if root and not context.failures and (await context.load_health()).are_tables_guessed:
         finding = finding.with_remark(f"whether {context.job_names} uses this data is not known")
     if root is None or root.name in _CONTENTS_CHECKS:
@@ -96,7 +99,9 @@ async def _explain_problems(
     return finding
 
 
-async def _judge_health(context: DetectionContext, results: Sequence[CheckResult]) -> Finding:
+async def _judge_health(
+    context: DetectionContext, results: Sequence[CheckResult], on_values: str | None
+) -> Finding:
     """Return `healthy` if nothing forbids it, and a good run or sound tables show it."""
     health = await context.load_health()
     unproven = [result for result in results if isinstance(result, UnprovenCheck)]
@@ -132,7 +137,7 @@ async def _judge_health(context: DetectionContext, results: Sequence[CheckResult
     if compared and compared.announced:
         text = add_clause(text, compared.announced[0])
     elif not contents:
-        text = add_clause(text, commit or _describe_values(results))
+        text = add_clause(text, commit or on_values or _describe_values(results))
     if commit:
         advice = [f'A recent {commit}. To compare, ask: "do the figures look right?"', *advice]
     diagnosis = Diagnosis(status="healthy", summary=text, evidence=summary.evidence, advice=advice)

@@ -59,6 +59,8 @@ def test_an_accepted_commit_loses_its_patch_and_is_not_reported_again(tmp_path, 
     closed = run("ask", report["incident"], "that commit is intentional")
     assert (closed["patch"], closed["recovery"]["state"]) == (None, "recovered")
     later = run("ask", report["incident"], "what should I do?")
+    for shown in (closed, later, run("show", report["incident"])):
+        assert shown["advice"] == ["The change was accepted as intended, so nothing is left to do."]
     assert (later["patch"], later["recovery"]["state"]) == (None, "recovered")
     assert "accepted" in later["answers"][-1]["text"]
     assert run("diagnose", COMPLAINT.format("paid"))["status"] == "healthy"

@@ -261,6 +261,9 @@ class ContentsRequest(Record):
     )
     accepted: tuple[AcceptedChange, ...] = Field(default=(), description="These are not reported.")
     edits: tuple[SqlEdit, ...] = Field(default=(), description="Newest first.")
+    max_rows: int | None = Field(
+        default=None, description="A table that takes the rows read over this total is left out."
+    )
 
 
 class ContentsCheck(Fact):

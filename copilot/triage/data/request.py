@@ -105,9 +105,10 @@ async def _list_changed_free_tables(health: HealthContext) -> list[str]:
     return [table for table in free if table in changes]
 
 
-async def fetch_contents(health: HealthContext) -> Contents:
-    """Query the tables that the question is about."""
+async def fetch_contents(health: HealthContext, *, max_rows: int | None = None) -> Contents:
+    """Query the tables that the question is about, as far as they fit in `max_rows`."""
     request = _build_request(health, await _list_changed_free_tables(health))
+    request = request.model_copy(update={"max_rows": max_rows})
     if request.tables and health.tool_client.has_tool(TOOL):
         tables = [*health.inventory.tables, *(state.name for state in health.table_states)]
         edits = await list_sql_edits(tables, health.tool_client)

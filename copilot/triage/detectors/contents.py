@@ -29,7 +29,10 @@ class ContentsDetector(Detector):
         contents = await load_contents(context)
         if contents is None:
             return None
-        health = await context.load_health()
+        return self.judge(contents, await context.load_health())
+
+    def judge(self, contents: Contents, health: HealthContext) -> CheckResult | None:
+        """Return what the queries show of this kind of fault, or None if they found another."""
         scope = health.inventory.scope
         if contents.origin:
             fault = DataFault(contents.path, contents.origin, health)

@@ -109,6 +109,7 @@ class TableLoader:
         self._today = today
         self._tracer = ColumnTracer(sources)
         self._has_lineage = False
+        self._rows_read = 0
 
     async def load(self, name: str, focus: Sequence[str] = ()) -> CheckedTable:
         """Return a table. `focus` names the columns that matter most, if it is not yet loaded."""
@@ -190,6 +191,11 @@ class TableLoader:
             if table is None:
                 checked.error = "the warehouse has no such table"
                 return
+            max_rows = self._request.max_rows
+            if max_rows is not None and self._rows_read + (table.rows or 0) > max_rows:
+                checked.error = "it is too large for a quick check, so ask about it by name"
+                return
+            self._rows_read += table.rows or 0
             checked.table = table
             checked.declared_keys = [*keys, table.primary_key] if table.primary_key else keys
             self._read_profile(checked, table, focus)
