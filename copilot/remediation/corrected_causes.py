@@ -117,7 +117,7 @@ async def _find_commit_to_origin(
     run = situation.run
     table = _find_changed_table(diagnosis)
     tested_jobs = [tested.job for tested in situation.tested_runs]
-    if table is None and tested_jobs:
+    if table is None and tested_jobs and run.traits.runs_models:
         table = situation.tested_runs[-1].outputs[0]
     if table is None or not (run.started or run.ended):
         return None

@@ -185,12 +185,14 @@ async def _check_inputs(jobs: Sequence[PlannedJob], planner: WritePlanner) -> li
     other_inputs = [table for job in jobs for table in job.inputs if table not in rewritten]
     tables = dict.fromkeys([*run.inputs, *other_inputs])
     inputs = await asyncio.gather(*map(planner.read_table, tables))
+    checks = []
     for state in inputs:
         for day in _list_days_read(run, state):
             reader = run.model_copy(update={"inputs": (state.name,), "partition": day})
-            result = await check_inputs_for_duplicates(reader, [state], planner.tool_client)
-            if result.refusal:
-                raise PreconditionError(result.refusal)
+            checks.append(check_inputs_for_duplicates(reader, [state], planner.tool_client))
+    for result in await asyncio.gather(*checks):
+        if result.refusal:
+            raise PreconditionError(result.refusal)
     if not inputs or any(state.partitions for state in inputs):
         return []
     names = ", ".join(shorten_table_name(state.name) for state in inputs)

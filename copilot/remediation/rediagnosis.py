@@ -21,6 +21,7 @@ from copilot.remediation.offers import StepOfferer
 from copilot.remediation.proposer import Proposer
 from copilot.remediation.released_work import describe_unfinished_work
 from copilot.remediation.source_reloads import describe_reload
+from copilot.remediation.stale_models import offer_models_after_arrival
 from copilot.remediation.steps import describe_check_again, is_held_up
 from copilot.remediation.value_checks import confirm_values
 from copilot.triage.diagnose import run_triage
@@ -69,6 +70,15 @@ async def diagnose_again(
         if correction:
             # The usual advice asks for a correction, and one has been made.
             refusals.append(f"{correction} The failed check says why no rerun is offered.")
+    elif finding.diagnosis.status != "healthy" and not finding.failed_run:
+        rebuild = await offer_models_after_arrival(report, connection, ledger)
+        if isinstance(rebuild, Proposal):
+            return
+        if rebuild:
+            refusals += [
+                f"The data has arrived, but no rebuild is offered. {rebuild.reason}",
+                describe_check_again(report.incident),
+            ]
     next_steps = refusals or _list_next_steps(proposer, is_resumed=is_resumed)
     recovery = Recovery(
         state=_choose_recovery_state(finding, report),

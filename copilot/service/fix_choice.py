@@ -6,8 +6,10 @@ from copilot.domain.report import Proposal, Report
 from copilot.ledger.audience import Audience
 from copilot.ledger.store import Ledger
 from copilot.remediation.bulk.proposing import BulkProposer, Offer
+from copilot.remediation.dead_runs import propose_for_dead_run
 from copilot.remediation.proposer import Proposer
 from copilot.service.rerun_requests import RerunRequest
+from copilot.triage.scope.log_silence import may_have_died
 from tools.actions.plan import Situation
 from tools.actions.registry import Fix
 from tools.records import DeniedRequest
@@ -34,6 +36,8 @@ class FixChooser:
         is_by_rules = fix is None or fix == self.proposer.suggest()
         if is_by_rules and request.wants_rerun and self.report.failed_runs:
             return await self._propose_for_all(None, _with_request(situation, request))
+        if fix is None and reports_dead_run(request, self.proposer):
+            return await propose_for_dead_run(self.report, self.proposer, self.ledger)
         if fix is None:
             return None
         if len(self.report.failed_runs) > 1 and self._is_rerun(fix):
@@ -61,6 +65,14 @@ class FixChooser:
     async def _propose_for_all(self, fix: Fix | None, template: Situation) -> Offer:
         bulk_proposer = BulkProposer(self.report, self.proposer.connection, self.ledger)
         return await bulk_proposer.propose_for_failed_runs(fix, template)
+
+
+def reports_dead_run(request: RerunRequest, proposer: Proposer) -> bool:
+    """Return whether an operator says that a run is gone, which only its log shows as running."""
+    situation = proposer.finding.situation
+    if not request.says_stopped or situation is None or Audience.current().caller:
+        return False
+    return may_have_died(situation.run) and proposer.connection.workspace.is_live
 
 
 def _with_request(situation: Situation, request: RerunRequest) -> Situation:

@@ -36,14 +36,14 @@ from copilot.service.check_answers import (
     answer_from_checks,
     answer_from_diagnosis,
 )
-from copilot.service.fix_choice import FixChooser
+from copilot.service.fix_choice import FixChooser, reports_dead_run
 from copilot.service.inputs import MAX_QUESTION_LENGTH, prepare_question
 from copilot.service.missing_days import describe_missing_days
 from copilot.service.open_faults import add_faults_to_finding, find_open_faults
 from copilot.service.recording import ResultRecorder, attribute_to_caller, number_evidence
 from copilot.service.refusals import list_fix_refusals
 from copilot.service.repeats import find_open_incident
-from copilot.service.rerun_requests import NO_REQUEST, RerunRequest, parse_rerun_request
+from copilot.service.rerun_requests import NO_REQUEST, STOPPED, RerunRequest, parse_rerun_request
 from copilot.service.settled_gaps import drop_settled_gaps
 from copilot.service.status import explain_no_evidence
 from copilot.tracing import spans
@@ -132,7 +132,9 @@ class Investigation:
             self.ledger.open_incident(report, workspace.environment_ref, files)
 
         result = AnalysisResult(diagnosis, proposer.suggest())
-        if result.fix is None and not self._rerun_request.says_fixed:
+        if reports_dead_run(self._rerun_request, proposer):
+            self._rerun_request = STOPPED
+        elif result.fix is None and not self._rerun_request.says_fixed:
             # Whoever asks has not yet been told what must be corrected first.
             self._rerun_request = NO_REQUEST
         if self.model and not self.is_stopping and not self.consent.pending_requests:
@@ -160,6 +162,9 @@ class Investigation:
                 return self.record_answer(report, answer)
             self._rerun_request = follow_ups.find_rerun_request(report, question)
         proposer, notes = await self._triage(report.incident_scope, report)
+        request = parse_rerun_request(question, is_follow_up=True)
+        if reports_dead_run(request, proposer) and not (is_rejection or report.is_handed_over):
+            self._rerun_request = STOPPED
         tool_client = proposer.connection.tool_client
         earlier_calls = self.ledger.list_tool_calls(report.incident)
         result = AnalysisResult(report, None)

@@ -50,6 +50,13 @@ _CLAIMS = re.compile(
     r"(?:merged|deployed|shipped|released|live)(?: now)?$"
     r"|\bapplied (?:the|your|that) (?:patch|diff)\b|^patch (?:is )?(?:applied|merged|committed)\b"
 )
+_STOPPED = r"(?:killed|stopped|terminated|cancell?ed|aborted)"
+_SAYS_STOPPED = re.compile(
+    rf"\b(?:i|we)(?:'ve| have)?(?: just| now| already)* {_STOPPED} (?:it|that|the)\b"
+    rf"|^(?:ok |okay |just )*{_STOPPED} (?:it|that|the)\b"
+    rf"|\b(?:process|pid|job|it)(?: is| was| has been|'s)(?: now| already)* "
+    rf"(?:{_STOPPED}|gone|dead)\b"
+)
 _WEAK_CLAIMS = re.compile(rf"\b(?:{_CHANGED}|{_FIXED})\b")
 _POLITE_START = (
     r"(?:(?:ok|okay|so|now|then|and|please|pls|just|yes|go|let's|lets|time to|you can|you may"
@@ -80,6 +87,8 @@ class RerunRequest:
 
     says_fixed: bool
     asks_for_rerun: bool
+    says_stopped: bool = False
+    """They say that a process is gone. That asks for a rerun only if its log has no ending."""
 
     @property
     def wants_rerun(self) -> bool:
@@ -88,6 +97,7 @@ class RerunRequest:
 
 
 NO_REQUEST = RerunRequest(says_fixed=False, asks_for_rerun=False)
+STOPPED = RerunRequest(says_fixed=False, asks_for_rerun=True, says_stopped=True)
 
 
 def parse_rerun_request(text: str, *, is_follow_up: bool) -> RerunRequest:
@@ -109,7 +119,13 @@ def parse_rerun_request(text: str, *, is_follow_up: bool) -> RerunRequest:
     elif not (is_follow_up or rerun_clauses or _NAMES_FIX.search(text)):
         # In a first question, "we rotated the key" may well say what broke the job.
         says_fixed = False
-    return RerunRequest(says_fixed=says_fixed, asks_for_rerun=asks_for_rerun)
+    # "It was killed?" has the form of a statement.
+    says_stopped = any(map(_SAYS_STOPPED.search, statements)) and (
+        asks_for_rerun or "?" not in text
+    )
+    return RerunRequest(
+        says_fixed=says_fixed, asks_for_rerun=asks_for_rerun, says_stopped=says_stopped
+    )
 
 
 def _is_statement(clause: str) -> bool:

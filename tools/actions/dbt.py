@@ -89,11 +89,11 @@ class RerunModels(Action):
         ]
 
     def applies_to(self, situation: Situation) -> bool:
-        """Return True for a dbt run, if the project's folder is known."""
-        return situation.run.system == "dbt" and self._project is not None
+        """Return True for a dbt run or command, if the project's folder is known."""
+        return _get_node(situation).system == "dbt" and self._project is not None
 
     def suggest(self, situation: Situation) -> dict[str, Any] | None:
-        """Suggest the default models for a model, or for a test whose cause has been corrected."""
+        """Suggest the default models for a model, or for a corrected test or command."""
         if situation.cause == "concurrent_write":
             return None
         if read_model_name(situation.run):
@@ -118,6 +118,22 @@ class RerunModels(Action):
         if not is_installed(settings.program, folder):
             raise PreconditionError(f"{settings.program} is not installed.")
 
+        node = _get_node(situation)
+        cautions = [
+            f"It builds the code that is in {folder} now.",
+            *_describe_dropped_options(node),
+        ]
+        if node is not situation.run:
+            if node.spec.get("vars"):
+                raise PreconditionError(
+                    "dbt's last results are of an earlier command, whose --vars may be for "
+                    "another day. Run the failed command yourself."
+                )
+            cautions.append(
+                "The failed command reached no model, so these are the models of the one before "
+                "it. A model that was added since is not built."
+            )
+
         selection = " ".join(models)
         operator = get_operator_name()
         return Plan(
@@ -128,15 +144,12 @@ class RerunModels(Action):
                 "build",
                 f"--select={selection}",
                 f"--target={settings.target}",
-                *_build_vars_flag(situation.run),
+                *_build_vars_flag(node),
             ),
-            target=f"dbt/{situation.run.pipeline}",
+            target=f"dbt/{node.pipeline}",
             identity=f"{operator}, with the credentials of dbt's {settings.target} target",
             risk=self.risk,
-            cautions=(
-                f"It builds the code that is in {folder} now.",
-                *_describe_dropped_options(situation.run),
-            ),
+            cautions=tuple(cautions),
             undo="None: build again from the earlier code, or restore a table from time travel.",
             folder=str(folder),
             environment=(*_PASSED_VARIABLES, *settings.environment),
@@ -160,7 +173,7 @@ class RerunModels(Action):
         self, plan: Plan, situation: Situation, tool_client: ToolReader, *, was_accepted: bool
     ) -> list[VerificationCheck]:
         """Check that each model ran and succeeded. dbt exits with 0 even if it selects nothing."""
-        failed_command = situation.run.parent_run
+        failed_command = _get_node(situation).parent_run
         checks = []
         for model, run in (await _fetch_latest_runs(plan, tool_client)).items():
             if run is None or run.parent_run == failed_command:
@@ -171,6 +184,13 @@ class RerunModels(Action):
         if not was_accepted:
             checks.append(VerificationCheck(passed=False, text="dbt did not finish successfully"))
         return checks
+
+
+def _get_node(situation: Situation) -> Run:
+    """Return the run, or an earlier node in place of a command that failed before any node ran."""
+    if situation.run.system != "dbt" and situation.tested_runs:
+        return situation.tested_runs[0]
+    return situation.run
 
 
 def read_model_name(run: Run) -> str | None:

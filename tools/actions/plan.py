@@ -84,7 +84,10 @@ class Situation(Record):
     blocked_runs: tuple[Run, ...] = ()
     """The runs that were skipped because of this run."""
     tested_runs: tuple[Run, ...] = ()
-    """For a failed dbt test, its command's runs that built the tested table and its inputs."""
+    """For a failed dbt test, its command's runs that built the tested table and its inputs.
+
+    For a dbt command that failed before any node ran, the nodes of the command before it.
+    """
     cluster_tasks: ClusterTasks = ClusterTasks()
     due_runs: DueRuns | None = None
     """The runs that a DAG has missed. If this is set, `run` only stands for the DAG."""

@@ -12,7 +12,8 @@ from copilot.remediation.progress import assess_recovery
 from copilot.triage.failed_attempt import read_failed_attempt
 from copilot.triage.scope.inventory import Inventory, build_inventory
 from copilot.workspace.workspace import WorkspaceConnection
-from tools.actions.plan import VerificationCheck
+from tools.actions.base import MISSING_INPUT_CAUSES
+from tools.actions.plan import Situation, VerificationCheck
 from tools.records import Run
 
 
@@ -32,7 +33,8 @@ async def assess_incident(
     `steps` are the fixes that have run. A run that has none may have been fixed by someone else.
     """
     if steps and len(report.failed_runs) <= 1:
-        return await assess_recovery(steps[0].situation, steps, report.impact, connection)
+        situation = _with_late_day(steps[0].situation, report)
+        return await assess_recovery(situation, steps, report.impact, connection)
 
     steps_by_run = group_steps_by_run(steps)
     # One dbt command builds all the failed models.
@@ -56,6 +58,15 @@ async def assess_incident(
         checks=tuple(dict.fromkeys(check for part in parts for check in part.checks)),
         to_do=tuple(dict.fromkeys(task for part in parts for task in part.to_do)),
     )
+
+
+def _with_late_day(situation: Situation, report: Report) -> Situation:
+    """Return the situation with the day that was late, so that a rebuild must have added it."""
+    is_late = report.cause in MISSING_INPUT_CAUSES and not report.failed_runs
+    if not is_late or situation.run.partition:
+        return situation
+    run = situation.run.model_copy(update={"partition": report.day})
+    return situation.model_copy(update={"run": run})
 
 
 def _combine_states(parts: Sequence[Recovery]) -> RecoveryState:

@@ -13,6 +13,8 @@ from tools.records import Run
 _MAX_BLOCKED_RUNS = 100
 _MAX_TESTED_RUNS = 50
 _MAX_DESCRIBED_TASKS = 200
+_MAX_REBUILT_NODES = 200
+_BUILDING_COMMANDS = ("dbt_build", "dbt_run")
 
 
 async def build_situation(run: Run, inventory: Inventory, tool_client: ToolClient) -> Situation:
@@ -27,9 +29,8 @@ async def build_situation(run: Run, inventory: Inventory, tool_client: ToolClien
     full_run, last_good, task, *blocked_runs = await asyncio.gather(
         *(_fetch_details(listed_run, tool_client) for listed_run in listed_runs)
     )
-    tested_runs = await asyncio.gather(
-        *(_fetch_details(tested, tool_client) for tested in _list_tested_runs(run, history))
-    )
+    to_build = _list_tested_runs(run, history) or _list_models_not_reached(run, inventory)
+    tested_runs = await asyncio.gather(*(_fetch_details(model, tool_client) for model in to_build))
     return Situation(
         cluster_tasks=await _find_cluster_tasks(task, history, tool_client),
         run=full_run or run,
@@ -61,6 +62,22 @@ def _list_tested_runs(run: Run, history: RunHistory) -> list[Run]:
             tested.append(builder)
             tables.extend(builder.inputs)
     return tested[::-1]
+
+
+def _list_models_not_reached(run: Run, inventory: Inventory) -> list[Run]:
+    """Return the nodes of dbt's last results, if the run is a build that failed before any node."""
+    if not run.broke or run.job not in _BUILDING_COMMANDS:
+        return []
+    # The commands in dbt's own log are named by their invocation ids.
+    logs = [log for log in inventory.logs.get(run.id, []) if log.parent_run and not log.pipeline]
+    if not logs or any(log.nodes for log in logs):
+        return []
+    nodes = [node for node in inventory.history.runs if node.traits.runs_models]
+    last = max(nodes, key=get_start_time, default=None)
+    if last is None or get_start_time(last) > get_start_time(run):
+        return []
+    nodes = [node for node in nodes if have_same_parent(last, node)]
+    return sorted(nodes, key=get_start_time) if len(nodes) <= _MAX_REBUILT_NODES else []
 
 
 async def _find_cluster_tasks(
