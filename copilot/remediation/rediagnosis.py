@@ -70,7 +70,7 @@ async def diagnose_again(
         if correction:
             # The usual advice asks for a correction, and one has been made.
             refusals.append(f"{correction} The failed check says why no rerun is offered.")
-    elif finding.diagnosis.status != "healthy" and not finding.failed_run:
+    elif not finding.failed_run:
         rebuild = await offer_models_after_arrival(report, connection, ledger)
         if isinstance(rebuild, Proposal):
             return

@@ -174,6 +174,30 @@ def test_a_job_that_was_killed_is_rerun_on_the_operators_word(project):
     assert project.ask("status")["status"] == "healthy"
 
 
+@pytest.mark.parametrize(
+    ("words", "written", "is_offered"),
+    [
+        ("I killed it", night(1), True),
+        ("the process is gone, rerun please", night(1), True),
+        ("I killed it", NOON, False),
+        ("it was killed?", night(1), False),
+        ("I have not killed it", night(1), False),
+    ],
+)
+def test_saying_that_a_job_was_killed_offers_its_rerun(project, words, written, is_offered):
+    project.write("logs/pull_tides.log", good_runs(9, 2) + opening(1), written)
+    incident = project.ask("diagnose")["incident"]
+    proposals = project.ask("ask", incident, words)["proposals"]
+    assert [fix["arguments"]["date"] for fix in proposals] == [str(day(1))] * is_offered
+    assert ("two copies" in str(proposals)) == is_offered
+
+
+def test_a_first_question_can_say_that_a_job_was_killed(project):
+    project.write("logs/pull_tides.log", good_runs(9, 2) + opening(1), night(1))
+    [proposal] = project.ask("diagnose", "i killed it. rerun please")["proposals"]
+    assert proposal["state"] == "pending"
+
+
 def test_a_job_that_is_writing_its_log_is_not_rerun(project):
     assert propose_after_silence(project, NOON)["proposals"] == []
 

@@ -176,6 +176,16 @@ def test_a_source_lacks_a_day_that_is_in_the_table_built_from_it(ferry):
     assert f"raw.tickets has no rows for {YESTERDAY}" in ferry.status()["problems"][0]["summary"]
 
 
+@pytest.mark.parametrize("has_inlet", [True, False])
+def test_an_inlet_ties_a_task_to_the_table_that_it_reads(ferry, has_inlet):
+    if has_inlet:
+        ferry.airflow.inlets["council", "upload"] = ["duckdb://ferry/main/takings"]
+    ferry.run_day()
+    ferry.delete("main.takings")
+    report = ferry.ask("is the data that council sent up to date?")
+    assert (f"main.takings has no rows for {YESTERDAY}" in report["summary"]) == has_inlet
+
+
 def test_a_day_that_is_not_built_yet_is_no_alarm_unless_it_is_asked_for(ferry):
     ferry.load(DUE)
     ferry.delete("main.takings")

@@ -4,6 +4,7 @@ import subprocess
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import time_machine
 
 from tests.engines import engine
 from tests.support.builders import EXECUTOR_HEAP, Export, Pipeline
@@ -72,6 +73,16 @@ def test_runs_that_someone_else_retries_count_only_when_all_are_green(outage, cl
     assert cli("approve", incident, "--digest", report["proposals"][0]["digest"]).code == 4
     [rest, *_] = cli("resume", incident, "--json").json["proposals"]
     assert (rest["state"], rest["target"]) == ("pending", f"{DAGS[1]}/copy")
+
+
+def test_tasks_that_are_still_red_are_offered_again_after_their_plan_has_expired(outage, cli):
+    outage.retries = {(dag, "copy"): 2 for dag in DAGS}
+    incident = cli("diagnose", "--airflow", outage.url, "--json").json["incident"]
+    turn_green(task for task in outage.task_instances if task["dag_id"] == DAGS[0])
+    with time_machine.travel(datetime.now(UTC) + timedelta(hours=2)):
+        [plan, *_] = cli("resume", incident, "--json").json["proposals"]
+    assert plan["state"] == "pending"
+    assert {item["target"] for item in plan["items"]} == {f"{dag}/copy" for dag in DAGS[1:]}
 
 
 def test_dataproc_days_are_resubmitted_and_then_marked(gcloud, cloud, ask, approve, tmp_path):

@@ -168,6 +168,8 @@ class FakeAirflow2:
         self.depends_on_past: set[tuple[str, str]] = set()
         # The URIs of each (dag, task).
         self.outlets: dict[tuple[str, str], list[str]] = {}
+        self.inlets: dict[tuple[str, str], list[str]] = {}
+        """Only Airflow 3 lists these, with its assets."""
         # The DAGs that are scheduled on each dataset, by its URI.
         self.consumers: dict[str, list[str]] = {}
         self.paused: set[str] = set()
@@ -312,6 +314,10 @@ class FakeAirflow2:
                 blank = {"id": len(datasets), "uri": uri, "consuming_dags": consumers}
                 producers = datasets.setdefault(uri, blank).setdefault("producing_tasks", [])
                 producers.append({"dag_id": dag, "task_id": task})
+        for (dag, task), uris in self.inlets.items():
+            for uri in uris:
+                dataset = datasets.setdefault(uri, {"id": len(datasets), "uri": uri})
+                dataset.setdefault("consuming_tasks", []).append({"dag_id": dag, "task_id": task})
         return _page(request, "datasets", list(datasets.values()))
 
     def _dags(self) -> dict[str, Json]:

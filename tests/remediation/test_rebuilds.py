@@ -1,0 +1,192 @@
+"""dbt's models are offered for a rebuild once what held them up has been put right."""
+
+import hashlib
+import json
+import sys
+from datetime import UTC, datetime, time, timedelta
+
+import duckdb
+import pytest
+import time_machine
+
+from tests.support.world import states
+from tests.triage.test_logged_loader import RELOAD, TRACEBACK, WROTE, day, write_log
+
+NOON = datetime.combine(datetime.now(UTC).date(), time(12), UTC)
+REBUILD = "dbt.rerun_models"
+MODEL = "model.site.clean_visits"
+BUILD = "CREATE OR REPLACE TABLE clean.visits AS FROM raw.visits"
+DBT = """\
+#!{python}
+import shutil, duckdb
+duckdb.connect("../lake.duckdb").execute("{sql}")
+shutil.copy("next.txt", "target/run_results.json")
+"""
+DBT_CRASH = """\
+============================== 02:00:00.000000 | 0a1b2c3d-0000-4000-8000-00000000000a ==============================
+02:00:00.000000 [info ] [MainThread]: Running with dbt=1.9.4
+02:00:00.000000 [debug] [MainThread]: Command `dbt deps` succeeded at 02:00:00.000000 after 0.5 seconds
+============================== {time} | 0a1b2c3d-0000-4000-8000-00000000000b ==============================
+{time} [info ] [MainThread]: Running with dbt=1.9.4
+{time} [debug] [MainThread]: running dbt with arguments {{'invocation_command': 'dbt build'}}
+{time} [error] [MainThread]: Encountered an error:
+Compilation Error
+  Model 'model.site.clean_visits' (models/clean_visits.sql) depends on a node named 'x' which was not found
+{time} [debug] [MainThread]: Command `dbt build` failed at {time} after 0.5 seconds
+"""  # noqa: E501
+
+
+class Site:
+    """A logged job loads raw.visits, and dbt builds clean.visits from it."""
+
+    def __init__(self, folder, cli):
+        self.folder = folder
+        self.cli = cli
+
+    def run(self, *arguments):
+        return self.cli(*arguments, "--json", cwd=self.folder).json
+
+    def approve(self, report):
+        [digest] = [fix["digest"] for fix in report["proposals"] if fix["state"] == "pending"]
+        return self.run("approve", report["incident"], "--digest", digest)
+
+    def query(self, sql):
+        with duckdb.connect(self.folder / "lake.duckdb") as lake:
+            lake.execute(sql)
+
+    def load(self, age):
+        write_log(self.folder, age, f"INFO {WROTE}", "INFO fetch finished successfully")
+        self.query(f"INSERT INTO raw.visits SELECT i, '{day(age)}' FROM range(200) AS a(i)")
+
+    def write_results(self, path, at, **arguments):
+        timing = {"name": "execute", "started_at": at.isoformat(), "completed_at": at.isoformat()}
+        result = {"unique_id": MODEL, "status": "success", "timing": [timing]}
+        metadata = {"dbt_schema_version": "v6", "generated_at": at.isoformat()}
+        metadata["invocation_id"] = f"i-{at:%d%H}"
+        content = {"metadata": metadata, "results": [result], "args": arguments}
+        (self.folder / path).write_text(json.dumps(content))
+
+    def install_dbt(self, sql=BUILD):
+        program = self.folder / "dbt"
+        program.write_text(DBT.format(python=sys.executable, sql=sql))
+        program.chmod(0o755)
+
+    def configure(self, writes='["raw.visits"]'):
+        (self.folder / "sre-copilot.toml").write_text(f"""
+            estate = {{ logs = "logs", warehouse = "lake.duckdb", dbt = "site" }}
+            dbt = {{ target = "prod", program = "{self.folder}/dbt" }}
+            [[scripts]]
+            name = "reload"
+            summary = "Load a day again."
+            interpreter = {json.dumps(sys.executable)}
+            path = "reload.py"
+            sha256 = "{hashlib.sha256(RELOAD.encode()).hexdigest()}"
+            jobs = ["fetch"]
+            answers = ["transient_service"]
+            parameters.date.type = "date"
+            writes = {writes}
+        """)
+        self.cli("trust", cwd=self.folder)
+
+
+@pytest.fixture
+def site(tmp_path, cli):
+    """Every day but yesterday is loaded and built."""
+    site = Site(tmp_path, cli)
+    for folder in ("logs/fetch", "site/target", "site/logs"):
+        (tmp_path / folder).mkdir(parents=True)
+    site.query(f"""
+        CREATE SCHEMA raw; CREATE SCHEMA clean;
+        CREATE TABLE raw.visits AS SELECT i AS id, DATE '{day(0)}' - age::INT AS dt
+            FROM range(200) AS a(i), range(2, 15) AS b(age)
+    """)
+    for age in range(2, 15):
+        write_log(tmp_path, age, f"INFO {WROTE}", "INFO fetch finished successfully")
+    site.query(BUILD)
+    model = {
+        "relation_name": "lake.clean.visits",
+        "config": {"materialized": "table"},
+        "depends_on": {"nodes": ["source.site.raw.visits"]},
+    }
+    manifest = {
+        "metadata": {"dbt_schema_version": "manifest/v12.json"},
+        "sources": {"source.site.raw.visits": {"relation_name": "lake.raw.visits"}},
+        "nodes": {MODEL: model},
+    }
+    (tmp_path / "site/target/manifest.json").write_text(json.dumps(manifest))
+    site.write_results("site/target/run_results.json", NOON - timedelta(hours=33))
+    site.write_results("site/next.txt", NOON)
+    site.install_dbt()
+    (tmp_path / "reload.py").write_text(RELOAD)
+    site.configure()
+    with time_machine.travel(NOON):
+        yield site
+
+
+@pytest.mark.parametrize(("sql", "state"), [(BUILD, "recovered"), ("SELECT 1", "unfinished")])
+def test_late_data_that_is_loaded_by_hand_gets_its_rebuild(site, sql, state):
+    site.install_dbt(sql)
+    incident = site.run("diagnose")["incident"]
+    assert site.run("resume", incident)["proposals"] == []
+    site.load(1)
+    report = site.run("resume", incident)
+    assert states(report) == [(REBUILD, "pending")]
+    assert site.approve(report)["recovery"]["state"] == state
+
+
+def test_late_data_recovers_after_dbt_has_replaced_the_incidents_run(site):
+    report = site.run("diagnose")
+    assert report["run"].endswith(MODEL)
+    site.load(1)
+    site.query(BUILD)
+    site.write_results("site/target/run_results.json", NOON)
+    assert site.run("resume", report["incident"])["recovery"]["state"] == "recovered"
+
+
+def test_a_verified_load_is_followed_by_the_stale_models(site):
+    write_log(site.folder, 1, f"ERROR fetch failed\n{TRACEBACK}")
+    report = site.approve(site.run("diagnose"))
+    assert states(report) == [("script.reload", "verified"), (REBUILD, "pending")]
+    assert report["proposals"][1]["argv"][2] == "--select=clean_visits"
+
+
+def test_every_table_that_a_script_writes_is_reviewed_and_verified(site):
+    write_log(site.folder, 1, f"ERROR fetch failed\n{TRACEBACK}")
+    site.query("CREATE TABLE raw.exits AS FROM raw.visits")
+    site.configure(writes='["raw.visits", "raw.exits"]')
+    report = site.run("diagnose")
+    [rerun] = report["proposals"][0]["reruns"]
+    assert [write["rows"] for write in rerun["writes"]] == [0, 0]
+    report = site.approve(report)
+    assert report["proposals"][0]["state"] != "verified"
+    assert "raw.exits" in str(report["proposals"][0]["checks"])
+
+
+def test_a_waiting_rerun_is_withdrawn_when_someone_else_has_made_it(site):
+    write_log(site.folder, 1, f"ERROR fetch failed\n{TRACEBACK}")
+    incident = site.run("diagnose")["incident"]
+    assert states(site.run("resume", incident)) == [("script.reload", "pending")]
+    log = site.folder / f"logs/fetch/{day(1)}.log"
+    failure = log.read_text()
+    site.load(1)
+    log.write_text(failure + log.read_text().replace(" 02:00:", " 05:00:"))
+    site.query(BUILD)
+    report = site.run("resume", incident)
+    assert states(report) == [("script.reload", "expired")]
+    assert report["recovery"]["state"] == "recovered"
+
+
+@pytest.mark.parametrize("variables", [{}, {"day": "2020-01-01"}])
+def test_a_corrected_crash_gets_the_models_of_the_command_before_it(site, variables):
+    site.load(1)
+    site.write_results("site/target/run_results.json", NOON - timedelta(hours=33), vars=variables)
+    (site.folder / "site/logs/dbt.log").write_text(DBT_CRASH.format(time="03:00:00.000000"))
+    report = site.run("diagnose")
+    assert (report["job"], report["proposals"]) == ("dbt_build", [])
+    report = site.run("ask", report["incident"], "I fixed it")
+    if variables:
+        assert report["proposals"] == []
+        assert "another day" in str(report["denied"])
+        return
+    assert report["proposals"][0]["argv"][2] == "--select=clean_visits"
+    assert states(site.approve(report)) == [(REBUILD, "verified")]
