@@ -40,6 +40,16 @@ def test_a_reply_that_is_not_the_api_s_could_hide_a_failure(cli, route, body):
     assert is_blind
 
 
+@pytest.mark.parametrize("route", ["/importErrors", "/stock/dagRuns/r2/taskInstances"])
+def test_a_list_that_a_proxy_does_not_pass_on_could_hide_a_failure(cli, route):
+    rows = [instance("orders", 1, "success"), instance("stock", 2, "failed")]
+    if route == "/importErrors":
+        rows.pop()
+    with FakeAirflow2(rows, basic=None) as server:
+        answer_with(server, route, 404, "<html>Not found</html>")
+        assert diagnose(cli, server).json["status"] == "inconclusive"
+
+
 def test_a_page_in_place_of_the_version_says_to_check_the_url(cli):
     with FakeAirflow2(basic=None) as server:
         answer_with(server, "/version", 200, "<html>Welcome</html>")

@@ -48,6 +48,23 @@ def test_one_error_in_the_middle_is_found_on_its_line(cli, tmp_path, varied):
     assert (report["cause"], report["evidence"][0]["where"]) == ("disk_full", "job.log:60001")
 
 
+@pytest.mark.parametrize(
+    "fatal",
+    [
+        "./load.sh: line 4: 911 Segmentation fault (core dumped) ./convert",
+        "worker: Out of memory",
+        "CRITICAL the licence has run out",
+        "panic: assignment to entry in nil map",
+    ],
+)
+def test_a_fatal_line_with_no_word_of_error_is_kept_among_routine_lines(tmp_path, fatal):
+    half = build_routine_lines(3000, varied=True).replace("commit", "stage").replace("wrote", "ran")
+    path = tmp_path / "job.log"
+    path.write_text(f"{half}{fatal}\n{half}")
+    lines = ExportsSource([files.ExportFile(path, path.name)]).read_log(path.name)
+    assert fatal in [line.line for line in lines]
+
+
 def test_a_rare_exit_code_is_not_lost_among_common_ones(cli, tmp_path):
     common = "ERROR Bash command failed. The command returned a non-zero exit code 255.\n" * 30_000
     (tmp_path / "job.log").write_text(

@@ -45,6 +45,12 @@ class ForbiddenError(SourceError):
     kind: GapKind = "forbidden"
 
 
+class MissingListError(NotFoundError):
+    """A list could not be found. An empty list is a reply, so a proxy may be hiding this one."""
+
+    could_hide_problem = True
+
+
 class NotApiReplyError(SourceError):
     """The reply is not the API's JSON. It may be a proxy's page, or it may be cut short."""
 
@@ -222,7 +228,13 @@ class AirflowServer:
     def _fetch_object(
         self, method: str, route: str, items_key: str | None, **options: Any
     ) -> dict[str, Any]:
-        reply = self.send(method, self._add_api_prefix(route), requests.Response.json, **options)
+        path = self._add_api_prefix(route)
+        try:
+            reply = self.send(method, path, requests.Response.json, **options)
+        except NotFoundError as error:
+            if items_key:
+                raise MissingListError(str(error), subject=self.name) from error
+            raise
         if isinstance(reply, dict) and (not items_key or isinstance(reply.get(items_key), list)):
             return reply
         raise NotApiReplyError(
