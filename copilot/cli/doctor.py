@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 
 from copilot.cli.doctor_files import check_file_sources
-from copilot.config.settings import EnvironmentRef
+from copilot.config.environment import EnvironmentRef
 from copilot.ledger.store import Ledger
 from copilot.tracing import spans
 from copilot.workspace.model_choice import (

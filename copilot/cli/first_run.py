@@ -19,9 +19,9 @@ from copilot.cli.templates.writer import (
     render_settings,
     write_if_missing,
 )
+from copilot.config.environment import EnvironmentRef
 from copilot.config.location import SETTINGS_FILE_NAME
 from copilot.config.settings import (
-    EnvironmentRef,
     Settings,
     load_settings,
     validate_config,

@@ -15,7 +15,7 @@ from copilot.config.location import find_settings
 from copilot.domain.errors import CopilotError, UsageError
 
 if TYPE_CHECKING:
-    from copilot.config.settings import EnvironmentRef
+    from copilot.config.environment import EnvironmentRef
     from copilot.ledger.store import Ledger
     from copilot.service.archive import IncidentArchive
     from copilot.service.incidents import IncidentService
@@ -144,7 +144,8 @@ class TargetOptions:
 
         Flags override environment variables, which override the nearest settings file.
         """
-        from copilot.config.settings import EnvironmentRef, validate_config
+        from copilot.config.environment import EnvironmentRef
+        from copilot.config.settings import validate_config
 
         profile = self._choose_profile()
         values = {

@@ -1,6 +1,7 @@
 """Prints results to stdout, and progress and hints to stderr."""
 
 import json
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
@@ -233,7 +234,7 @@ def _print_next_command(incident: str, proposal: Proposal) -> None:
     if proposal.state == "pending":
         approve = f"sre-copilot approve {incident} --digest {proposal.digest}"
         if proposal.risk == "high":
-            approve += f" --confirm {proposal.target}"
+            approve += f" --confirm {shlex.quote(proposal.target)}"
         _print_command("To run it: ", approve)
     elif proposal.state == "running":
         _print_command("To wait for it: ", resume)

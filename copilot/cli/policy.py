@@ -22,7 +22,7 @@ _OPTION_ORDER_KEY = "order"
 
 def _load_registry() -> ActionRegistry:
     """Return the built-in actions, and the scripts of the nearest settings if those are trusted."""
-    from copilot.config.settings import EnvironmentRef
+    from copilot.config.environment import EnvironmentRef
     from tools.actions.registry import ActionRegistry
 
     path = find_settings(Path.cwd())

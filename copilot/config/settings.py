@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, mod
 from pydantic_core import ErrorDetails
 
 from copilot.config.access import AccessSettings
-from copilot.config.environment import EnvironmentRef as EnvironmentRef
+from copilot.config.environment import EnvironmentRef
 from copilot.config.peers import PeerSettings
 from copilot.config.server import RestrictedSource, ServerSettings
 from copilot.domain.errors import UsageError

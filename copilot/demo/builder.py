@@ -13,8 +13,9 @@ from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING
 
+from copilot.config.environment import EnvironmentRef
 from copilot.config.location import SETTINGS_FILE_NAME
-from copilot.config.settings import EnvironmentRef, load_settings
+from copilot.config.settings import load_settings
 from copilot.demo.late_pipeline import write_late_pipeline
 from copilot.domain.errors import CopilotError, UsageError
 from copilot.ledger.store import Ledger

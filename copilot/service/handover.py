@@ -10,7 +10,7 @@ from typing import Literal
 import webencodings
 from pydantic import ValidationError
 
-from copilot.config.settings import EnvironmentRef
+from copilot.config.environment import EnvironmentRef
 from copilot.domain.errors import UsageError
 from copilot.domain.files import create_new_file
 from copilot.domain.report import Proposal, Recovery, Report

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from copilot.agent.context import Screenshot
-from copilot.config.settings import EnvironmentRef
+from copilot.config.environment import EnvironmentRef
 from copilot.domain.consent import Consent
 from copilot.domain.errors import RefusedError, UsageError
 from copilot.domain.report import Answer, Report

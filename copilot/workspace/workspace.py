@@ -11,8 +11,8 @@ from typing import Self
 from anyio import to_thread
 
 from copilot.config.admin import find_read_only_reason
+from copilot.config.environment import EnvironmentRef
 from copilot.config.settings import (
-    EnvironmentRef,
     Settings,
     expand_path,
     get_user_settings_path,

@@ -12,7 +12,7 @@ from copilot.a2a.auth import AuthenticatedUser
 from copilot.a2a.server.slots import InvestigationSlots
 from copilot.a2a.server.state import ApprovalResponse, TaskMetadata
 from copilot.a2a.server.turn import ServerContext, Turn
-from copilot.config.settings import EnvironmentRef
+from copilot.config.environment import EnvironmentRef
 from copilot.domain.events import ignore_event
 from copilot.domain.report import Diagnosis
 from copilot.evidence.mcp_session import McpSession

@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 from mcp.types import CallToolRequestParams
 
+from copilot.config.environment import EnvironmentRef
 from copilot.config.location import find_settings
-from copilot.config.settings import EnvironmentRef
 from copilot.ledger.store import Ledger
 from copilot.mcp_server import connections
 from copilot.mcp_server.server import CopilotMcpServer

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from copilot.config.settings import EnvironmentRef
+from copilot.config.environment import EnvironmentRef
 from copilot.domain.consent import Consent
 from copilot.domain.report import AccessRequest
 from copilot.ledger.store import Ledger

@@ -8,7 +8,7 @@ import duckdb
 import pytest
 import time_machine
 
-from copilot.config.settings import EnvironmentRef
+from copilot.config.environment import EnvironmentRef
 from copilot.ledger.store import Ledger
 from copilot.service.incidents import IncidentService
 from copilot.workspace.workspace import Workspace

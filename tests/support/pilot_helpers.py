@@ -5,7 +5,7 @@ import io
 
 from rich.console import Console
 
-from copilot.config.settings import EnvironmentRef
+from copilot.config.environment import EnvironmentRef
 from copilot.ledger.store import Ledger
 from copilot.tui.app import CopilotApp
 from copilot.tui.main_screen import POLLER_WORKER_GROUP

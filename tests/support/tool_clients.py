@@ -2,7 +2,8 @@
 
 import asyncio
 
-from copilot.config.settings import EnvironmentRef, load_settings
+from copilot.config.environment import EnvironmentRef
+from copilot.config.settings import load_settings
 from copilot.ledger.store import Ledger
 from copilot.workspace.workspace import Workspace
 

@@ -7,7 +7,7 @@ from copilot.a2a.server.alerts import AlertRequest
 from copilot.a2a.server.slots import InvestigationSlots
 from copilot.a2a.server.state import TaskMetadata
 from copilot.a2a.server.turn import ServerContext, Turn
-from copilot.config.settings import EnvironmentRef
+from copilot.config.environment import EnvironmentRef
 from copilot.domain.events import ignore_event
 from copilot.ledger.store import Ledger
 from copilot.workspace.workspace import Workspace

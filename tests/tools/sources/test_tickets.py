@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from copilot.config.settings import EnvironmentRef
+from copilot.config.environment import EnvironmentRef
 from copilot.domain.report import Proposal
 from copilot.ledger.store import Ledger
 from copilot.remediation import watching

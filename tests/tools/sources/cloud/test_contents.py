@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
+from copilot.config.environment import EnvironmentRef
 from copilot.config.location import find_settings
-from copilot.config.settings import EnvironmentRef
 from copilot.ledger.store import Ledger
 from copilot.triage.origin.duplicates import count_duplicates
 from copilot.workspace.workspace import Workspace
