@@ -104,7 +104,11 @@ async def _cite_successes(successes: Sequence[Run], health: HealthContext) -> li
         # A log costs a tool call. Read it for a single job, or when it is the run's only record.
         if logs and (run.traits.is_inferred or len(successes) == 1):
             analysis = await analyze_log(health.tool_client, logs[0])
-            evidence += [cite(line, claim) for line in analysis.success_lines]
+            lines = analysis.success_lines
+            if run.traits.is_inferred and not lines:
+                # Only the job's other logs show that this is how a good run ends.
+                lines = list(analysis.lines[-1:])
+            evidence += [cite(line, claim) for line in lines]
     return evidence
 
 

@@ -1,22 +1,21 @@
 """Detects a good run whose log says that it wrote no rows, though its job always writes many."""
 
-import re
 from statistics import median_low
 
 from copilot.evidence.run_history import get_start_time
 from copilot.triage.detectors.base import Detector
 from copilot.triage.detectors.context import DetectionContext, HealthContext
 from copilot.triage.finding import CheckResult
+from copilot.triage.logs.written_rows import list_written_counts
 from copilot.triage.scope.inventory import analyze_log
 from tools.records import Run
 
-_VERB = r"(?:wrote|written|loaded|inserted|appended|merged|upserted|copied|saved|exported)"
-_ROWS = r"(?<![\w.,])(\d[\d,]{0,18}) (?:[a-z]+ )?(?:rows?|records?)"
-_WRITTEN_ROWS = re.compile(rf"\b{_VERB} {_ROWS}\b|{_ROWS} {_VERB}\b", re.IGNORECASE)
 _COMPARED_RUNS = 7
 """A week of daily runs shows a job that has nothing to load at weekends."""
 _MIN_COMPARED_RUNS = 3
 _MIN_USUAL_ROWS = 100
+_MIN_STEADY_ROWS = 20
+"""A small job that has written this many on every day of a week does not write none by chance."""
 
 
 class EmptyLoadDetector(Detector):
@@ -67,9 +66,10 @@ async def _find_usual_rows(run: Run, health: HealthContext) -> int | None:
             return None
         if rows:
             counts.append(rows)
-    if len(counts) < _MIN_COMPARED_RUNS or median_low(counts) < _MIN_USUAL_ROWS:
+    if len(counts) < _MIN_COMPARED_RUNS:
         return None
-    return median_low(counts)
+    is_steady = len(counts) == _COMPARED_RUNS and min(counts) >= _MIN_STEADY_ROWS
+    return median_low(counts) if is_steady or median_low(counts) >= _MIN_USUAL_ROWS else None
 
 
 async def _read_written_rows(run: Run, health: HealthContext) -> int | None:
@@ -77,6 +77,5 @@ async def _read_written_rows(run: Run, health: HealthContext) -> int | None:
     counts = []
     for log in health.inventory.logs.get(run.id, [])[:1]:
         for line in (await analyze_log(health.tool_client, log)).lines:
-            for after_verb, before_verb in _WRITTEN_ROWS.findall(line.line):
-                counts.append(int((after_verb or before_verb).replace(",", "")))
+            counts += list_written_counts(line.line)
     return max(counts, default=None)

@@ -96,6 +96,8 @@ class LogAnalysis:
     signatures: SignatureSet
     is_run_error: bool = False
     """True if the lines are a service's own statement of why the run failed."""
+    has_usual_ending: bool = False
+    """True if the last line is the one with which the job's runs usually end."""
 
     @cached_property
     def _pattern_matches(self) -> list[list[PatternMatch]]:
@@ -103,7 +105,7 @@ class LogAnalysis:
 
     @cached_property
     def _timeline(self) -> Timeline:
-        return Timeline(self.lines, self._pattern_matches, self.is_run_error)
+        return Timeline(self.lines, self._pattern_matches, self.is_run_error, self.has_usual_ending)
 
     @cached_property
     def fatal_error(self) -> LoggedError | None:

@@ -33,6 +33,7 @@ _OUTER_PREFIX = re.compile(
         )
     )
 )
+_CLOSING_QUOTE = re.compile(r'(?<!\\)"')
 _LEVEL_BEFORE = re.compile(rf"{_LEVEL}\]? +$")
 _OWN_LEVEL = re.compile(rf"\b{_LEVEL}:? +(?:[\w.$]+: +)?$")
 # For example "DAGScheduler: " or "[main] org.apache.Job - ", after log4j's level.
@@ -75,7 +76,7 @@ def strip_times(line: str) -> str:
     """Return the line without its times and relays, but with the program's own level and logger."""
     message = extract_message(line).strip()
     start = line.rfind(message)
-    own_level = _OWN_LEVEL.search(line[:start])
+    own_level = _OWN_LEVEL.search(line[: max(start, 0)])
     return line[own_level.start() : start + len(message)] if own_level else message
 
 
@@ -86,7 +87,11 @@ def _strip_one_prefix(line: str) -> str:
         if logger:
             return message.lstrip()[logger.end() :]
     outer = _OUTER_PREFIX.match(message)
-    return message[outer.end() :] if outer else message
+    if outer is None:
+        return message
+    rest = message[outer.end() :]
+    # In logfmt, the message's closing quote stands before any further fields.
+    return _CLOSING_QUOTE.sub("", rest, count=1) if outer[0].endswith('="') else rest
 
 
 def unwrap(message: str) -> str:

@@ -56,7 +56,7 @@ _CLAIMS_SUCCESS = compile_lazily(r"(?<!Deactivated )success|status: (?:DONE|.ok)
 _EXITS_WELL = compile_lazily(r"exit", re.IGNORECASE)
 _RECOVERED = compile_lazily(
     r"\b(?:wrote|loaded|inserted) [1-9]|(?<!\b0 of )\b[1-9][\d,]* (?:rows|records) "
-    r"(?:written|loaded|inserted)|\brecovered\b|\breconnected\b|\bcommitted\b"
+    r"(?:written|loaded|inserted)|\brows[=:] ?[1-9]|\brecovered\b|\breconnected\b|\bcommitted\b"
     # GitLab, supercronic and systemd say "succeeded" for any exit with status 0.
     r"|(?<!^Job )(?<!msg=\"job )(?<!\.service: )\bsucceeded\b",
     re.IGNORECASE,

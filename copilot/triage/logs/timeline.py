@@ -56,6 +56,8 @@ class Timeline:
     """The patterns that match each line."""
     is_run_error: bool
     """True if the lines are a service's own statement of why the run failed."""
+    has_usual_ending: bool = False
+    """True if the last line counts as a closing line, whatever its words."""
 
     @cached_property
     def markers(self) -> dict[int, MarkerMeaning]:
@@ -68,6 +70,9 @@ class Timeline:
                 meanings = [meaning for meaning in meanings if meaning not in _SUCCESS_MEANINGS]
             if meanings:
                 markers[position] = _choose_meaning(meanings)
+        last = len(self.lines) - 1
+        if self.has_usual_ending and markers.get(last) in (None, "progress"):
+            markers[last] = "closing"
         markers = self._turn_asides_into_noise(markers)
         for position in self._find_survived_errors(markers):
             markers[position] = "noise"

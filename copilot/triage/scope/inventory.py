@@ -14,7 +14,9 @@ from copilot.triage.logs.analysis import LogAnalysis, analyze_lines
 from copilot.triage.scope import log_reading, log_runs
 from copilot.triage.scope.hidden_failures import drop_hidden_commands, expose_hidden_failures
 from copilot.triage.scope.log_dbt import match_dbt_output
+from copilot.triage.scope.log_endings import apply_usual_endings
 from copilot.triage.scope.log_jobs import is_own_log_of_job
+from copilot.triage.scope.log_names import name_jobs_within_folder
 from copilot.triage.scope.log_runs import AnalyzedLog
 from copilot.triage.scope.log_tables import add_logged_outputs
 from copilot.triage.scope.loose_logs import describe_loose_logs
@@ -191,11 +193,11 @@ async def _judge_logs(
     """Give each log to its run, and infer runs from the logs that are left."""
     logs_by_run, unowned_logs = log_runs.assign_logs(logs, runs)
     _drop_earlier_dbt_commands(logs_by_run, runs)
-    unowned_logs = list(filter(_needs_judging, unowned_logs))
+    unowned_logs = name_jobs_within_folder(list(filter(_needs_judging, unowned_logs)))
     ended_logs, other_logs = log_reading.split_off_ended_tasks(unowned_logs)
     chosen_logs = log_reading.choose_logs_to_read(other_logs, scope)
     analyses = await asyncio.gather(*(analyze_log(tool_client, log) for log in chosen_logs))
-    read_logs = list(map(AnalyzedLog, chosen_logs, analyses))
+    read_logs = apply_usual_endings(list(map(AnalyzedLog, chosen_logs, analyses)))
 
     # A service's own log covers many runs, so it stands for one only when nothing else does.
     has_jobs = bool(runs) or any(log.job for log in logs)
@@ -226,7 +228,7 @@ async def _judge_logs(
             *describe_loose_logs(
                 [*fragments, *shared_logs, *undated_logs], [*runs, *inferred_runs]
             ),
-            *log_reading.describe_unread_logs(other_logs, read_logs),
+            *log_reading.describe_unread_logs(other_logs, read_logs, inferred_runs),
         ],
     )
 

@@ -1,6 +1,7 @@
 """Guesses from a log's path which job wrote it."""
 
 import re
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from policies.patterns import compile_lazily
@@ -28,6 +29,8 @@ _GENERAL_WORD = compile_lazily(
     r"|dockerd?|containerd|kubelet|gunicorn|uvicorn|supervisord?|statsd|metrics|exporter|proxy"
     r"|prometheus|grafana|marquez|monitor(?:ing)?|other|program)s?\d*"
 )
+# For example "var/log/" or "ops/cron-logs/".
+_LOG_FOLDER = compile_lazily(r"(?:[^/]*/)*?(?:[^/]*[-_.]|cron|job)?logs?/")
 _SERVICE_LOG = compile_lazily(
     r"(?:^|_)(?:scheduler|dag_processor|webserver|api_?server|triggerer|trigger_\d+|flower"
     r"|airflow_worker|access|audit|gc|query_log)(?:_|$)"
@@ -53,6 +56,26 @@ def guess_job(log: Log) -> str:
     if not name:
         return slugify(PurePosixPath(log.part_of or log.id).stem)
     return "_".join([_ATTEMPT_WORDS.sub("", name), *_list_job_numbers(log)])
+
+
+def name_jobs_within_folder(logs: Sequence[Log]) -> list[Log]:
+    """Return the logs with jobs that are not named after the log folder which holds them all."""
+    paths = [log.part_of or log.id for log in logs if not log.job and not log.shared]
+    match = _LOG_FOLDER.match(paths[0]) if paths else None
+    if match is None or not all(path.startswith(match[0]) for path in paths):
+        return list(logs)
+    if all(map(_NOT_A_NAME.fullmatch, split_words(match[0]))):
+        # Such a folder is left out of every name anyway.
+        return list(logs)
+    return [_name_job_without(match[0], log) for log in logs]
+
+
+def _name_job_without(folder: str, log: Log) -> Log:
+    if log.job or log.shared or is_service_log(log) or is_document(log):
+        return log
+    inner_path = (log.part_of or log.id).removeprefix(folder)
+    inner = log.model_copy(update={"id": inner_path, "part_of": None})
+    return log.model_copy(update={"job": guess_job(inner)}) if has_job_name(inner) else log
 
 
 def has_job_name(log: Log) -> bool:

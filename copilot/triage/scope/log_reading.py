@@ -7,7 +7,7 @@ from copilot.triage.scope.log_names import guess_job, is_document, is_service_lo
 from copilot.triage.scope.log_runs import AnalyzedLog
 from copilot.triage.scope.name_matching import count_matching_terms
 from tools.question_patterns import find_terms
-from tools.records import Gap, Log, time_sort_key
+from tools.records import Gap, Log, Run, time_sort_key
 from tools.scope import Scope
 from tools.sources.parsers.times import find_dates
 
@@ -15,7 +15,7 @@ _ALWAYS_READ = 24
 _MAX_READ = 300
 # A week of runs, and a few reruns, show a job's schedule and its usual length.
 _HISTORY_PER_JOB = 10
-_MAX_READ_WITH_HISTORY = 100
+_MAX_READ_WITH_HISTORY = 200
 
 _Series = tuple[str | None, str, str | None]
 """The DAG, job and DAG run of logs that replace each other, so that only the newest counts."""
@@ -65,21 +65,25 @@ def choose_logs_to_read(logs: Sequence[Log], scope: Scope) -> list[Log]:
 
 
 def _list_history(logs: Sequence[Log]) -> list[Log]:
-    """Return the newest timed logs of each job that is not a task."""
+    """Return the newest timed logs of each job that is not a task. The jobs take turns."""
     timed_logs = [log for log in logs if log.started and not log.parent_run and not log.shared]
     timed_logs.sort(key=lambda log: time_sort_key(log.started), reverse=True)
+    all_series = _group_by_series(timed_logs).values()
     history = []
-    for series in _group_by_series(timed_logs).values():
-        history += series[:_HISTORY_PER_JOB]
+    for age in range(_HISTORY_PER_JOB):
+        history += [series[age] for series in all_series if age < len(series)]
     return history
 
 
-def describe_unread_logs(logs: Sequence[Log], read_logs: Sequence[AnalyzedLog]) -> list[Gap]:
+def describe_unread_logs(
+    logs: Sequence[Log], read_logs: Sequence[AnalyzedLog], inferred_runs: Sequence[Run]
+) -> list[Gap]:
     """Return a gap for the unread logs that could hide a failure, and one for the harmless ones."""
     read_ids = {analyzed.log.id for analyzed in read_logs}
     if len(read_ids) == len(logs):
         return []
     judged_ids = {log.id for log, analysis in read_logs if analysis.outcome or is_service_log(log)}
+    judged_ids |= {run.id for run in inferred_runs if run.broke}
     doubtful = []
     for series in _group_by_series(logs).values():
         is_judged = series[0].id in judged_ids
@@ -91,7 +95,7 @@ def describe_unread_logs(logs: Sequence[Log], read_logs: Sequence[AnalyzedLog]) 
     if doubtful:
         text = (
             f"{len(doubtful)} log(s) that may show a failure were not read, such as "
-            f"{doubtful[0].id}. Name a job in the question, or give fewer files."
+            f"{doubtful[0].id}. Name a job or a day in the question."
         )
         gaps.append(Gap(kind="truncated", text=text, could_hide_problem=True))
     harmless_count = len(logs) - len(read_ids) - len(doubtful)

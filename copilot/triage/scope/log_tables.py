@@ -1,21 +1,13 @@
 """Finds the tables that a job writes, for a job that is known only from its logs."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from copilot.triage.logs.analysis import LogAnalysis
+from copilot.triage.logs.written_rows import list_written_tables
 from copilot.triage.scope.log_runs import InferredRun
 from tools.names import ends_with_name
 from tools.records import Run
-
-# For example, "Wrote 597 rows to raw.readings" or "1,204 records inserted into table `raw.trips`".
-_VERB = r"(?:wrote|written|loaded|inserted|appended|merged|upserted|copied|saved)"
-_ROWS = r"\d[\d,]* (?:\w+ )?(?:rows?|records?)"
-_WRITTEN_TABLE = re.compile(
-    rf"""\b(?:{_VERB} {_ROWS}|{_ROWS} {_VERB}) (?:in)?to (?:table )?["'`]?([\w.:-]*\w)(?![\w/])""",
-    re.IGNORECASE,
-)
 
 
 def add_logged_outputs(
@@ -51,7 +43,7 @@ def add_logged_outputs(
 def _find_written_tables(analysis: LogAnalysis, tables: Sequence[str]) -> set[str]:
     written = set()
     for line in analysis.lines:
-        for name in _WRITTEN_TABLE.findall(line.line):
+        for name in list_written_tables(line.line):
             matches = [table for table in tables if ends_with_name(table, name.replace(":", "."))]
             if len(matches) == 1:
                 written.add(matches[0])

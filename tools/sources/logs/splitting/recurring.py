@@ -13,6 +13,13 @@ from policies.patterns import compile_lazily
 from tools.names import slugify
 from tools.sources.logs.splitting.base import LoggedRun, Mark, Splitter
 from tools.sources.logs.splitting.closings import find_new_failure, learn_closing
+from tools.sources.logs.splitting.openings import (
+    Opening,
+    learn_last_line,
+    learn_opening,
+    to_plain_text,
+)
+from tools.sources.parsers.line_shapes import find_shape
 from tools.sources.parsers.times import find_log_time
 
 _OPENING_LINES = 3
@@ -50,12 +57,13 @@ _INSTANT = timedelta(microseconds=1)
 class RecurringSplitter(Splitter):
     """Starts a run at each opening line that follows an ending."""
 
-    def __init__(self, opening: str, keyword: str, head: str) -> None:
+    def __init__(self, opening: Opening, head: str) -> None:
         super().__init__()
-        self._opening = re.compile(opening)
+        self._opening = re.compile(opening.pattern)
+        self._usual_end = learn_last_line(head, opening)
         self._closing = learn_closing(head, self._opening)
         # Searching for fixed text is several times faster than for the whole pattern.
-        self.mark_pattern = re.escape(keyword)
+        self.mark_pattern = re.escape(opening.keyword)
         if self._closing:
             self.mark_pattern += f"|{self._closing.pattern}"
         self._last_line = ""
@@ -107,11 +115,14 @@ class RecurringSplitter(Splitter):
     def _has_last_run_stopped(self, opening: Mark, started: datetime | None) -> bool:
         if self.runs[-1] in self._unopened_runs or _ENDING.search(opening.above):
             return True
-        last_time = find_log_time(opening.above.rstrip().rpartition("\n")[2])
+        last_line = to_plain_text(opening.above.rstrip().rpartition("\n")[2])
+        if self._usual_end and find_shape(last_line) == self._usual_end:
+            return True
+        last_time = find_log_time(last_line)
         if started is None or last_time is None or started - last_time < _MIN_SILENCE:
             return False
-        # The steps of one slow run can open alike too, and only a run has a usual closing line.
-        return self._closing is not None
+        # The steps of one slow run can open alike too, and only runs have a usual last line.
+        return self._closing is not None or self._usual_end is not None
 
     def _read_closing(self, mark: Mark) -> None:
         """Start a run after the mark, if it is a closing line and a new failure follows it."""
@@ -141,7 +152,7 @@ class RecurringSplitter(Splitter):
 
 
 def create_recurring_splitter(head: str) -> Splitter | None:
-    """Return a splitter if one of a file's first lines says that a job is starting."""
+    """Return a splitter if a file's first lines say that a job starts, or open later runs too."""
     lines = islice(filter(str.strip, head.split("\n", 2 * _OPENING_LINES)), _OPENING_LINES)
     top = "\n".join(line[:_MAX_OPENING_LENGTH] for line in lines)
     # Spark starts many jobs and tasks in one run.
@@ -150,6 +161,9 @@ def create_recurring_splitter(head: str) -> Splitter | None:
     for opening in _NAMED_OPENINGS:
         match = re.search(opening, top)
         if match:
-            return RecurringSplitter(opening, match["keyword"], head)
+            return RecurringSplitter(Opening(opening, match["keyword"]), head)
     phrase = _PLAIN_OPENING.search(top)
-    return RecurringSplitter(re.escape(phrase[0]), phrase[0], head) if phrase else None
+    if phrase:
+        return RecurringSplitter(Opening(re.escape(phrase[0]), phrase[0]), head)
+    learned = learn_opening(head)
+    return RecurringSplitter(learned, head) if learned else None

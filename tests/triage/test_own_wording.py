@@ -1,0 +1,124 @@
+"""Jobs whose logs are in their team's own words and folder."""
+
+import os
+from datetime import UTC, datetime, time, timedelta
+
+import duckdb
+import pytest
+import time_machine
+
+NOON = datetime.combine(datetime.now(UTC).date(), time(12), UTC)
+BANNERS = "{at:%F %T} *** tides start ***", "{at:%F %T} copied 2 files", "{at:%F %T} all done"
+LOGFMT = (
+    'ts={at:%FT%TZ} level=info msg="started" day={day}',
+    'ts={at:%FT%TZ} level=info msg="stored" table=main.tides rows=40',
+)
+GERMAN = "{at:%F %T} INFO Abruf der Pegel", "{at:%F %T} INFO 40 Zeilen", "{at:%F %T} INFO Fertig"
+JSON = (
+    '{{"time": "{at:%FT%TZ}", "level": "info", "msg": "begin", "day": "{day}"}}',
+    '{{"time": "{at:%FT%TZ}", "level": "info", "msg": "bye"}}',
+)
+NO_CLOSING = "{at:%F %T} tides[812]: run for {day}", "{at:%F %T} added 40 rows to main.tides"
+STYLES = [BANNERS, LOGFMT, GERMAN, JSON, NO_CLOSING]
+
+
+def write_run(lines, age, minutes=0):
+    start = NOON - timedelta(days=age, hours=8, minutes=-minutes)
+    day = start.date() - timedelta(days=1)
+    return "".join(
+        line.format(at=start + timedelta(seconds=number), day=day) + "\n"
+        for number, line in enumerate(lines)
+    )
+
+
+def write_history(lines):
+    return "".join(write_run(lines, age) for age in range(30, 0, -1))
+
+
+@pytest.fixture
+def ask(tmp_path, cli):
+    def ask(files, *arguments, copies_of_yesterday=None):
+        for name, text in files.items():
+            file = tmp_path / "ops/cron-logs" / name
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(text)
+            written = (NOON - timedelta(hours=7)).timestamp()
+            os.utime(file, (written, written))
+        settings = '[estate]\nlogs = "ops/cron-logs"\n'
+        if copies_of_yesterday is not None:
+            settings += 'warehouse = "coast.duckdb"\n'
+            with duckdb.connect(tmp_path / "coast.duckdb") as database:
+                database.execute(
+                    f"create table tides as select date '{NOON.date()}' - age::int as day, "
+                    "age * 100 + n as tide_id from range(1, 31) a(age), range(40) b(n), range(2) "
+                    f"c(k) where k < if(age = 1, {copies_of_yesterday}, 1)"
+                )
+        (tmp_path / "sre-copilot.toml").write_text(settings)
+        with time_machine.travel(NOON):
+            return cli(*(arguments or ["diagnose"]), "--json", cwd=tmp_path).json
+
+    return ask
+
+
+@pytest.mark.parametrize("lines", STYLES)
+def test_a_run_that_ends_as_the_others_do_has_succeeded(ask, lines):
+    report = ask({"tides.log": write_history(lines) + write_run(lines, 0)})
+    assert (report["status"], report["job"]) == ("healthy", "tides")
+
+
+@pytest.mark.parametrize("lines", STYLES)
+def test_a_run_that_stops_early_is_not_healthy(ask, lines):
+    report = ask({"tides.log": write_history(lines) + write_run(lines[:-1], 0)})
+    assert report["status"] != "healthy"
+
+
+@pytest.mark.parametrize(
+    "complaint", ["cp: cannot stat 'in/a.csv'", "{at:%F %T} ERROR no reply", "{at:%F %T} rc=2"]
+)
+def test_the_usual_last_line_does_not_hide_an_error(ask, complaint):
+    last_run = write_run([*BANNERS[:-1], complaint, BANNERS[-1]], 0)
+    assert ask({"tides.log": write_history(BANNERS) + last_run})["status"] != "healthy"
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        ["INFO loading gauges"],
+        ["INFO done, 3 failed"],
+        ["INFO end rc=1"],
+        ["INFO lock held, nothing done"],
+        ["INFO wrote 500 rows"] * 3,
+        ["Abbruch: Datei fehlt"],
+    ],
+)
+def test_a_job_that_always_ends_badly_is_not_healthy(ask, ending):
+    lines = [BANNERS[0], *(f"{{at:%F %T}} {line}" for line in ending)]
+    assert ask({"tides.log": write_history(lines) + write_run(lines, 0)})["status"] != "healthy"
+
+
+def test_a_new_last_line_is_not_taken_for_a_success(ask):
+    broken = [GERMAN[0], "{at:%F %T} INFO Abbruch"]
+    runs = [write_run(GERMAN if age > 7 else broken, age) for age in range(12, -1, -1)]
+    assert ask({"tides.log": "".join(runs)})["status"] != "healthy"
+
+
+def test_two_runs_in_one_days_file_are_not_one_slow_run(ask):
+    files = {
+        f"tides/{NOON - timedelta(days=age):%F}.log": write_run(BANNERS, age) for age in range(9)
+    }
+    files[f"tides/{NOON:%F}.log"] += write_run(BANNERS, 0, minutes=40)
+    report = ask(files)
+    assert (report["status"], report["job"]) == ("healthy", "tides")
+
+
+def test_a_job_that_gives_up_has_failed(ask):
+    error = 'ts={at:%FT%TZ} level=error msg="HTTP 503 Service Unavailable" attempt=3'
+    report = ask({"tides.log": write_history(LOGFMT) + write_run([LOGFMT[0], error], 0)})
+    assert report["cause"] == "transient_service"
+    assert '"' not in report["summary"]
+
+
+@pytest.mark.parametrize("lines", [LOGFMT, NO_CLOSING])
+def test_a_second_run_explains_a_doubled_day(ask, lines):
+    text = write_history(lines) + write_run(lines, 0) + write_run(lines, 0, minutes=3)
+    assert "loaded 2 times" in ask({"tides.log": text}, copies_of_yesterday=2)["summary"]

@@ -1,0 +1,90 @@
+"""Learns the lines that open and end a job's runs from how they repeat, in any wording."""
+
+import re
+from collections import Counter
+from datetime import timedelta
+from itertools import pairwise
+from typing import NamedTuple
+
+from tools.sources.parsers.line_shapes import VARYING_PART, find_shape
+from tools.sources.parsers.text import split_plain_lines
+from tools.sources.parsers.times import find_log_time
+
+_MIN_PAUSE = timedelta(minutes=10)
+_MIN_PAUSES = 2
+_MAX_LINE_LENGTH = 300
+_WORD = re.compile(r"[A-Za-z_]{3,}")
+_SAYS_START = re.compile(r"(?i)(?<![a-z])(?:start(?:ed|ing|s)?|begin(?:ning|s)?)(?![a-z])")
+_TIME_OR_ID = re.compile(r"\d\D+\d|\w{4}")
+_BEFORE_RUN_NUMBER = re.compile(r"(?i)(?:\w\[|\b(?:pid|run|run_id)\W{1,2})$")
+
+
+class Opening(NamedTuple):
+    """The line with which each run in a file begins."""
+
+    pattern: str
+    keyword: str
+    """Fixed text that each such line has."""
+
+
+def learn_opening(head: str) -> Opening | None:
+    """Return the pattern of a file's first line, if that line marks the start of a run.
+
+    It does if it says so, or if it comes again after pauses, each time after the same last line.
+    """
+    raw = head.lstrip().partition("\n")[0]
+    if len(raw) > _MAX_LINE_LENGTH:
+        return None
+    first = to_plain_text(raw)
+    if find_log_time(first) is None:
+        return None
+    words = [word for word in _WORD.findall(find_shape(first)) if word in raw and word != "INFO"]
+    if not words:
+        return None
+    opening = Opening(_build_pattern(first), max(words, key=len))
+    if _SAYS_START.search(first):
+        return opening
+    return opening if learn_last_line(head, opening) else None
+
+
+def to_plain_text(raw: str) -> str:
+    """Return the line without colour codes, and as text if it was JSON."""
+    return " ".join(split_plain_lines(raw))
+
+
+def _build_pattern(line: str) -> str:
+    """Return a pattern for the line at any time. A small number stays, since it may be a step's."""
+    pattern = "^"
+    position = 0
+    for part in VARYING_PART.finditer(line):
+        if _TIME_OR_ID.search(part[0]) or _BEFORE_RUN_NUMBER.search(line[: part.start()]):
+            pattern += re.escape(line[position : part.start()]) + VARYING_PART.pattern
+            position = part.end()
+    return pattern + re.escape(line[position:]) + r"\s*$"
+
+
+def learn_last_line(head: str, opening: Opening) -> str | None:
+    """Return the shape of the line that usually comes before a pause and then an opening."""
+    if head.count(opening.keyword) <= _MIN_PAUSES:
+        return None
+    pattern = re.compile(opening.pattern)
+    shapes: Counter[str] = Counter()
+    opening_count = 0
+    for raw_above, raw in pairwise(filter(str.strip, head.split("\n"))):
+        if opening.keyword not in raw or len(raw) > _MAX_LINE_LENGTH:
+            continue
+        line = to_plain_text(raw)
+        if not pattern.search(line):
+            continue
+        above = to_plain_text(raw_above)[:_MAX_LINE_LENGTH]
+        if pattern.search(above):
+            continue
+        opening_count += 1
+        ended = find_log_time(above)
+        started = find_log_time(line)
+        if ended and started and started - ended >= _MIN_PAUSE:
+            shapes[find_shape(above)] += 1
+    for shape, count in shapes.most_common(1):
+        if count >= _MIN_PAUSES and 2 * count > opening_count:
+            return shape
+    return None
