@@ -147,11 +147,21 @@ async def _list_edits(hunk: Hunk, tool_client: ToolClient) -> list[ModelEdit]:
 
 
 async def find_guilty_change(
-    origin: FaultOrigin, jobs: list[str], since: date, tool_client: ToolClient
+    origin: FaultOrigin,
+    jobs: list[str],
+    since: date,
+    tool_client: ToolClient,
+    *,
+    column: str | None,
 ) -> SqlChange | None:
-    """Return the change that best explains a fault that began on a day, if any does."""
+    """Return the change that best explains a fault that began on a day, if any does.
+
+    `column` is the one that moved in the origin's table.
+    """
     if origin.mechanism == "source":
-        return None
+        if not column:
+            return None
+        return await _find_loader_change(origin.table, column, jobs, since, tool_client)
     if origin.commit:
         names = {_slugify_table(origin.table)}
         changes = await _list_changes(names, _DAYS_OF_VERSIONS, tool_client)
@@ -172,7 +182,7 @@ async def find_guilty_change(
     return min(changes, key=rank, default=None)
 
 
-async def find_loader_change(
+async def _find_loader_change(
     table: str, column: str, jobs: list[str], since: date, tool_client: ToolClient
 ) -> SqlChange | None:
     """Return a change to how a source table's loader treats the column, as the fault began.

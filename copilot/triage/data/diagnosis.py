@@ -6,7 +6,7 @@ from statistics import median, quantiles
 
 from copilot.domain.report import Diagnosis, Evidence, Origin
 from copilot.evidence.citations import cite, cite_part
-from copilot.triage.data.commits import SqlChange, find_guilty_change, find_loader_change
+from copilot.triage.data.commits import SqlChange, find_guilty_change
 from copilot.triage.data.intent import is_announced, may_be_deliberate
 from copilot.triage.data.repeated_loads import describe_reload, describe_repeated_loads
 from copilot.triage.data.task_order import list_possible_inputs
@@ -109,11 +109,9 @@ class DataFault:
         table = self._origin.table
         jobs = [run.job for run in self._health.inventory.history.list_writers(table)]
         since = self.first.since or self.first.day or datetime.now(UTC).date()
-        change = await find_guilty_change(self._origin, jobs, since, self._health.tool_client)
-        if self._origin.mechanism == "source" and self.first.column:
-            change = await find_loader_change(
-                table, self.first.column, jobs, since, self._health.tool_client
-            )
+        change = await find_guilty_change(
+            self._origin, jobs, since, self._health.tool_client, column=self.first.column
+        )
         impact = await self._list_impact()
         possible_inputs = await self._name_possible_inputs()
         advice = list(self._list_advice(change, impact))

@@ -80,9 +80,7 @@ def _is_explained_by_failure(health: HealthContext) -> bool:
     """Return whether the question only says that data is stale, and a job that feeds it failed."""
     if set(health.inventory.scope.complaints) != {"stale"}:
         return False
-    history = health.inventory.history
-    tables = health.lineage.traverse(health.asked_tables, "upstream")
-    return any(history.list_open_failures(history.list_writers(table)) for table in tables)
+    return health.find_failed_writer() is not None
 
 
 async def find_fresh_changes(health: HealthContext) -> dict[str, SqlChange]:
@@ -146,7 +144,7 @@ async def _find_announced_change(
     shift = contents.path[-1]
     jobs = [run.job for run in health.inventory.history.list_writers(origin.table)]
     since = shift.since or shift.day or datetime.now(UTC).date()
-    change = await find_guilty_change(origin, jobs, since, health.tool_client)
+    change = await find_guilty_change(origin, jobs, since, health.tool_client, column=shift.column)
     if change is None or not is_announced(change.commit, shift):
         return None
     return AcceptedChange(

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
@@ -12,11 +12,13 @@ from copilot.evidence.client import ToolClient
 from copilot.evidence.lineage import LineageGraph, fetch_lineage
 from copilot.evidence.run_data import find_run_data
 from copilot.evidence.run_history import (
+    RunHistory,
     get_start_time,
     is_ad_hoc,
     list_last_scheduled_runs,
     list_latest_runs,
 )
+from copilot.evidence.run_identity import have_same_parent
 from copilot.evidence.run_timing import is_running_normally
 from copilot.evidence.table_history import TableState, Volume, list_table_gaps, read_table_state
 from copilot.triage.finding import Finding
@@ -130,6 +132,22 @@ class HealthContext:
         good_runs = [run for run in state.writers if run.state == "succeeded"]
         newest_day = max(filter(None, map(state.find_day_written_by, good_runs)), default=day)
         return state.measure_volume(newest_day) if newest_day > day else None
+
+    @cached_property
+    def upstream_tables(self) -> list[str]:
+        """The asked tables and those that they are built from, in build order."""
+        tables = self.lineage.traverse(self.asked_tables, "upstream")
+        return self.lineage.sort_in_build_order(tables)
+
+    def find_failed_writer(self) -> Run | None:
+        """Return the open failure, furthest upstream, that keeps an asked table from its data."""
+        history = self.inventory.history
+        for table in self.upstream_tables:
+            writers = history.list_writers(table)
+            failures = history.list_open_failures(writers) or _list_blockers(writers, history)
+            if failures:
+                return failures[0]
+        return None
 
     def find_last_day_written(self, state: TableState) -> date | None:
         """Return the latest day of the table that one of the successful runs wrote."""
@@ -395,6 +413,18 @@ class DetectionContext:
             return []
         jobs = [run for run in self.inventory.history.runs if not is_ad_hoc(run)]
         return list(dict.fromkeys(table for run in jobs for table in run.outputs))
+
+
+def _list_blockers(writers: Sequence[Run], history: RunHistory) -> list[Run]:
+    """Return the open failures, such as a sensor's, that kept one of these tasks from starting."""
+    tasks = [run for run in writers if run.state == "blocked" and run.traits.is_orchestrator]
+    if not tasks:
+        return []
+    return history.list_open_failures(
+        run
+        for run in history.runs
+        if run.broke and any(have_same_parent(task, run) for task in tasks)
+    )
 
 
 def _remove_names(scope: Scope) -> str:

@@ -5,7 +5,6 @@ from functools import partial
 from itertools import product
 
 from copilot.evidence.run_history import is_ad_hoc
-from copilot.evidence.run_identity import have_same_parent
 from copilot.triage.detectors.asset_producers import find_failed_producer
 from copilot.triage.detectors.base import HealthDetector
 from copilot.triage.detectors.context import DetectionContext, HealthContext, join_names
@@ -36,13 +35,12 @@ class UpstreamFailureDetector(HealthDetector):
 
     def check(self, health: HealthContext) -> CheckResult:
         """Report the failure that is furthest upstream."""
-        lineage = health.lineage
-        tables = lineage.sort_in_build_order(lineage.traverse(health.asked_tables, "upstream"))
+        tables = health.upstream_tables
         if health.is_exact:
             return self.skipped(join_names(tables), "The question is about specific runs.")
         if not tables:
             return self.skipped(health.job_names, "No tables are known.")
-        failed = _find_open_failure(health, tables) or find_failure_with_missing_day(health, tables)
+        failed = health.find_failed_writer() or find_failure_with_missing_day(health, tables)
         if failed is None:
             return self._check_unknown_writers(health, tables)
         explain = partial(
@@ -73,29 +71,6 @@ class UpstreamFailureDetector(HealthDetector):
                     f"Ask about {run.job} by name.",
                 )
         return self.passed(join_names(tables), "No job that writes these tables is failing.")
-
-
-def _find_open_failure(health: HealthContext, tables: Sequence[str]) -> Run | None:
-    history = health.inventory.history
-    for table in tables:
-        writers = history.list_writers(table)
-        failures = history.list_open_failures(writers) or _list_blockers(writers, health)
-        if failures:
-            return failures[0]
-    return None
-
-
-def _list_blockers(writers: Sequence[Run], health: HealthContext) -> list[Run]:
-    """Return the open failures, such as a sensor's, that kept one of these tasks from starting."""
-    history = health.inventory.history
-    tasks = [run for run in writers if run.state == "blocked" and run.traits.is_orchestrator]
-    if not tasks:
-        return []
-    return history.list_open_failures(
-        run
-        for run in history.runs
-        if run.broke and any(have_same_parent(task, run) for task in tasks)
-    )
 
 
 def find_failure_with_missing_day(health: HealthContext, tables: Sequence[str]) -> Run | None:
