@@ -76,7 +76,7 @@ class IncidentService(IncidentArchive):
 
         Get the connection from `connect_tools`. It caches, so each check needs a new one.
         """
-        status = await check_status(connection)
+        status = await check_status(connection, is_asked_once=True)
         faults = await find_open_faults(connection.workspace, self.ledger, connection.tool_client)
         return add_faults_to_status(status, faults)
 

@@ -26,7 +26,7 @@ async def stream_overview(connection: WorkspaceConnection) -> AsyncIterator[Over
     inventory = await build_inventory(Scope(), tool_client)
     runs = [*inventory.history.runs, *await _list_runs_past_limit(inventory, connection)]
     yield build_overview(runs, inventory)
-    status = await check_status(connection)
+    status = await check_status(connection, is_asked_once=False)
     schedules = [fact for fact in tool_client.facts if isinstance(fact, Schedule)]
     yield build_overview(runs, inventory, status, schedules)
 

@@ -10,12 +10,16 @@ from copilot.workspace.workspace import Workspace, WorkspaceConnection
 from tools.records import distinct_gaps, gap_texts
 
 
-async def check_status(connection: WorkspaceConnection) -> EnvironmentStatus:
+async def check_status(
+    connection: WorkspaceConnection, *, is_asked_once: bool
+) -> EnvironmentStatus:
     """Return everything that is wrong. The connection needs the tool for the team's rules."""
     workspace = connection.workspace
     rules = list(parse_rules(workspace.load_notes()))
     try:
-        status = await survey_environment(connection.tool_client, rules)
+        status = await survey_environment(
+            connection.tool_client, rules, is_asked_once=is_asked_once
+        )
     except NoEvidenceError as error:
         raise explain_no_evidence(error, workspace, connection.tool_client) from error
     changes: dict[str, object] = {"gaps": distinct_gaps([*status.gaps, *workspace.gaps])}

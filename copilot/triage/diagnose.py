@@ -74,12 +74,7 @@ async def run_triage(
         results = await run_detectors(context)
         if ignore_past_delays:
             results = [result for result in results if not _is_past_delay(result)]
-        general = await compare_free_tables(context, results) if is_asked_once else None
-        if general:
-            results += general.results
-        finding = await reach_verdict(
-            results, context, on_values=general.clause if general else None
-        )
+        finding = await judge_results(results, context, is_asked_once=is_asked_once)
         finding = _report_missing_names(finding, subject.missing)
         if subject.is_guess and not subject.missing:
             finding = _doubt_relevance(finding, context)
@@ -98,6 +93,16 @@ async def run_triage(
     finding = finding.with_short_summary()
     # The tools' gaps are complete only now, after the last call.
     return finding.with_gaps(first=notes, last=[*inventory.gaps, *tool_client.list_gaps()])
+
+
+async def judge_results(
+    results: list[CheckResult], context: DetectionContext, *, is_asked_once: bool
+) -> Finding:
+    """Return the verdict on the results. If asked once, free tables are compared before that."""
+    general = await compare_free_tables(context, results) if is_asked_once else None
+    if general is None:
+        return await reach_verdict(results, context)
+    return await reach_verdict([*results, *general.results], context, on_values=general.clause)
 
 
 def _is_past_delay(result: CheckResult) -> bool:

@@ -1,4 +1,4 @@
-"""A person's general question compares the values of a DuckDB warehouse. A refresh does not."""
+"""A general question or `status` compares the values of a DuckDB warehouse. A refresh does not."""
 
 import pytest
 
@@ -17,11 +17,18 @@ def test_wrong_values_behind_usual_counts_are_found(tmp_path, run, question):
     assert (report["cause"], report["origin"]["column"]) == ("value_shift", "fare_pence")
 
 
-def test_only_a_typed_question_compares_values(tmp_path, run):
+def test_status_and_a_diagnosis_with_no_question_find_them_too(tmp_path, run):
     build_sales(tmp_path, IN_POUNDS)
-    assert run("status")["status"] == "healthy"
+    [problem] = run("status")["problems"]
+    assert (problem["cause"], run("diagnose")["cause"]) == ("value_shift", "value_shift")
+
+
+def test_a_follow_up_compares_values_again_and_a_refresh_does_not(tmp_path, run):
+    build_sales(tmp_path)
     report = run("diagnose")
-    assert report["summary"].endswith("values were not compared.")
+    for database in tmp_path.glob("*.duckdb"):
+        database.unlink()
+    build_sales(tmp_path, IN_POUNDS)
     assert run("show", report["incident"])["status"] == "healthy"
     [answer] = run("ask", report["incident"], "is everything ok now?")["answers"]
     assert "fare_pence is 100 times its usual size" in answer["text"]

@@ -60,10 +60,10 @@ async def compare_free_tables(
 
 
 def _is_general_question(context: DetectionContext) -> bool:
-    """Return whether there is a question, which names nothing and at most asks about failures."""
+    """Return whether any question names nothing, and at most asks about failures."""
     scope = context.inventory.scope
     references = scope.references
-    if not scope.prose or set(scope.complaints) - {"failed"}:
+    if set(scope.complaints) - {"failed"}:
         return False
     if scope.run or scope.names or references.links or references.runs or references.dag:
         return False

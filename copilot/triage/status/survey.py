@@ -17,7 +17,7 @@ from copilot.triage.detectors.not_running import WaitDetector
 from copilot.triage.detectors.recent_day import RecentDayDetector
 from copilot.triage.detectors.registry import list_detectors, run_detectors
 from copilot.triage.detectors.unusual_volume import UnusualVolumeDetector
-from copilot.triage.diagnose import run_triage
+from copilot.triage.diagnose import judge_results, run_triage
 from copilot.triage.finding import CheckResult, Finding
 from copilot.triage.runs_left_failed import describe_runs_left_failed
 from copilot.triage.scope import widen
@@ -30,7 +30,6 @@ from copilot.triage.status.other_tables import find_other_tables
 from copilot.triage.status.problems import OpenProblem, build_problem, find_problem_of_run
 from copilot.triage.status.search import ProblemSearch
 from copilot.triage.status.waits import add_waits, list_all_waits, stops_everything
-from copilot.triage.verdict import reach_verdict
 from tools.records import Gap, distinct_gaps
 from tools.scope import Scope
 
@@ -40,15 +39,17 @@ _TABLE_DETECTORS = (LateDataDetector, UnusualVolumeDetector, RecentDayDetector)
 
 
 async def survey_environment(
-    tool_client: ToolClient, rules: Sequence[TeamRule] = ()
+    tool_client: ToolClient, rules: Sequence[TeamRule] = (), *, is_asked_once: bool = False
 ) -> EnvironmentStatus:
     """Return everything that is wrong now. Raise `NoEvidenceError` if there is nothing to check.
 
     Only the verdict of a diagnosis without a question can make the status `healthy`.
+    `is_asked_once` is False for a list that refreshes itself, which compares no free tables.
     """
     context = await _build_context(tool_client)
     if context.inventory.is_empty:
-        return _report_verdict(await run_triage(Scope(), tool_client), context)
+        finding = await run_triage(Scope(), tool_client, is_asked_once=is_asked_once)
+        return _report_verdict(finding, context)
     results = await run_detectors(context)
     survey = _Survey(context)
     if find_root_problem(results):
@@ -56,7 +57,7 @@ async def survey_environment(
     table_search = await survey.check_other_tables()
     if survey.problems:
         return survey.build_status()
-    verdict = await reach_verdict(results, context)
+    verdict = await judge_results(results, context, is_asked_once=is_asked_once)
     verdict = verdict.with_checks(table_search.checks).with_gaps(last=table_search.gaps)
     return _report_verdict(verdict, context)
 
