@@ -5,12 +5,12 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from copilot.evidence.client import ToolClient
+from copilot.triage.data.changed_settings import ChangedSetting, list_changed_settings
 from tools.names import slugify
 from tools.records import CodeLine, Hunk
 
 _MAX_LINES = 400
 _MACRO = re.compile(r"\{%-?\s*macro\s+(\w+).*?\{%-?\s*endmacro\s*-?%\}", re.DOTALL)
-_SETTING = re.compile(r"""\s+(\w{2,}):\s+(["']?)(.+?)\2\s*(?:\s#.*)?""")
 
 
 class ModelEdit(NamedTuple):
@@ -46,22 +46,15 @@ async def list_model_edits(hunk: Hunk, tool_client: ToolClient) -> list[ModelEdi
         lines = hunk.list_lines_marked("+") or hunk.list_lines_marked(" ")
         names = await _list_macro_users(hunk.path, lines, tool_client, set())
         return [ModelEdit.from_hunk(name, hunk) for name in dict.fromkeys(names)]
-    earlier = _read_settings(hunk, "-")
+    code = await tool_client.fetch(CodeLine, "read_code", path=hunk.path, lines=_MAX_LINES)
     edits = []
-    for variable, value in _read_settings(hunk, "+").items():
-        if earlier.get(variable) != value:
-            edits += await _list_variable_edits(variable, earlier.get(variable), value, tool_client)
+    for setting in list_changed_settings(hunk, [line.line for line in code]):
+        edits += await _list_variable_edits(setting, tool_client)
     return edits
 
 
-def _read_settings(hunk: Hunk, mark: str) -> dict[str, str]:
-    matches = map(_SETTING.fullmatch, hunk.list_lines_marked(mark))
-    return {match[1]: match[3] for match in matches if match}
-
-
-async def _list_variable_edits(
-    variable: str, old: str | None, new: str, tool_client: ToolClient
-) -> list[ModelEdit]:
+async def _list_variable_edits(setting: ChangedSetting, tool_client: ToolClient) -> list[ModelEdit]:
+    variable, old, new = setting
     call = rf"""\bvar\(\s*["']{variable}["'][^)]*\)"""
     edits = []
     for use in await tool_client.fetch(CodeLine, "search_code", text=variable):
@@ -70,9 +63,10 @@ async def _list_variable_edits(
         pieces = re.split(rf"\{{\{{\s*{call}\s*\}}\}}", use.line)
         # A variable that steers Jinja, and is not just printed, may have changed any of the SQL.
         is_only_printed = not any(re.search(call, piece) for piece in pieces)
-        before = old.join(pieces) if old and is_only_printed else None
+        before = old.join(pieces) if old and new and is_only_printed else None
+        after = new.join(pieces) if new else use.line
         names = await _list_models_reached(use, tool_client, set())
-        edits += [ModelEdit(name, before, new.join(pieces)) for name in dict.fromkeys(names)]
+        edits += [ModelEdit(name, before, after) for name in dict.fromkeys(names)]
     return edits
 
 
