@@ -194,6 +194,10 @@ class FaultOrigin(Fact):
         default=False, description="Its recorded runs used other SQL before the fault began."
     )
     commit: str | None = Field(default=None, description="The SQL before it gives other figures.")
+    is_stale: bool | None = Field(
+        default=None,
+        description="Whether its SQL, run on its inputs now, undoes the fault. Null if not run.",
+    )
 
     def with_mechanism(
         self, mechanism: Mechanism, input_table: str | None = None, input_key: str | None = None
@@ -211,10 +215,17 @@ class FaultOrigin(Fact):
             return f"a join multiplied rows, because {self.input_key} repeats in {input_name}"
         if self.mechanism == "join":
             return "a join multiplied rows"
+        if self.is_stale:
+            return "that table is out of date: its SQL no longer gives this from its inputs"
         if self.is_sql_changed:
             return "its SQL changed at that time"
         if self.mechanism == "unknown":
             return f"it arose in that table's job or in {input_name}, which could not be compared"
+        if self.is_stale is None:
+            return (
+                "its inputs are normal now, so it arose in that table's job, or in an input that "
+                "has been corrected since"
+            )
         return "its inputs are normal, so it arose in the job that writes that table"
 
 

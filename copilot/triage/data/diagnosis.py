@@ -1,6 +1,7 @@
 """Turns a traced fault in the data into a diagnosis."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from statistics import median, quantiles
 
@@ -8,7 +9,14 @@ from copilot.domain.report import Diagnosis, Evidence, Origin
 from copilot.evidence.citations import cite, cite_part
 from copilot.triage.data.commits import SqlChange, find_guilty_change
 from copilot.triage.data.intent import is_announced, may_be_deliberate
-from copilot.triage.data.repeated_loads import describe_reload, describe_repeated_loads
+from copilot.triage.data.repeated_loads import (
+    describe_reload,
+    describe_repeated_loads,
+    describe_unexplained_duplicates,
+    list_repeated_loads,
+    may_append,
+)
+from copilot.triage.data.stale_tables import describe_staleness
 from copilot.triage.data.task_order import list_possible_inputs
 from copilot.triage.detectors.context import HealthContext, join_names
 from copilot.triage.finding import Finding
@@ -24,6 +32,18 @@ _STEADY_RANGE = 0.97
 """A table that has this part of its usual rows on nine days in ten does not follow demand."""
 _LARGEST_REAL_RATIO = 8
 """A business does not grow or shrink by more than this overnight, but a change of unit does."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Circumstances:
+    """What the commits and the runs say about how a fault arose."""
+
+    change: SqlChange | None
+    repeated_loads: list[Run]
+    staleness: str | None
+    """Why the first bad table is only out of date, as a clause."""
+    possible_inputs: str
+    """The tables that may feed one which seems to be a source. There may be none."""
 
 
 class DataFault:
@@ -107,42 +127,60 @@ class DataFault:
     async def build_finding(self) -> Finding:
         """Return the finding, with the commit that caused the fault if there is one."""
         table = self._origin.table
-        jobs = [run.job for run in self._health.inventory.history.list_writers(table)]
-        since = self.first.since or self.first.day or datetime.now(UTC).date()
-        change = await find_guilty_change(
-            self._origin, jobs, since, self._health.tool_client, column=self.first.column
-        )
+        found = await self._find_circumstances()
         impact = await self._list_impact()
-        possible_inputs = await self._name_possible_inputs()
-        advice = list(self._list_advice(change, impact))
-        if possible_inputs and not change:
+        advice = list(self._list_advice(found, impact))
+        if found.possible_inputs and not found.change and not found.repeated_loads:
             advice.insert(
                 0,
-                f"Its task runs after those that build {possible_inputs}. If it reads them, "
+                f"Its task runs after those that build {found.possible_inputs}. If it reads them, "
                 "ask about them first: the fault may have come from there.",
             )
         segment = self.segment
         diagnosis = Diagnosis(
             status="diagnosed",
             kind="data",
-            summary=self._write_summary(change, may_have_inputs=bool(possible_inputs)),
+            summary=self._write_summary(found),
             cause=self.cause,
             origin=Origin(
                 asset=table,
-                change=self._choose_change(change),
+                change=self._choose_change(found.change),
                 column=self.first.column or self._origin.column,
                 segment=segment.label if segment else None,
             ),
             day=self.first.day,
             since=self.since,
-            evidence=list(self._list_evidence(change)),
+            evidence=list(self._list_evidence(found)),
             impact=impact,
             advice=advice,
         )
         return self._health.build_finding(diagnosis)
 
+    async def _find_circumstances(self) -> _Circumstances:
+        loads = await self._list_repeated_loads()
+        staleness = None if loads else await self._describe_staleness()
+        return _Circumstances(
+            change=None if staleness else await self._find_change(),
+            repeated_loads=loads,
+            staleness=staleness,
+            possible_inputs=await self._name_possible_inputs(),
+        )
+
+    async def _find_change(self) -> SqlChange | None:
+        table = self._origin.table
+        tool_client = self._health.tool_client
+        jobs = [run.job for run in self._health.inventory.history.list_writers(table)]
+        since = self.first.since or self.first.day or datetime.now(UTC).date()
+        return await find_guilty_change(
+            self._origin, jobs, since, tool_client, column=self.first.column
+        )
+
+    async def _describe_staleness(self) -> str | None:
+        days = list(filter(None, (self.since, self.first.day)))
+        history = self._health.inventory.history
+        return await describe_staleness(self._origin, days, history, self._health.tool_client)
+
     async def _name_possible_inputs(self) -> str:
-        """Return the tables that may feed one which seems to be a source. There may be none."""
         if self._origin.mechanism != "source":
             return ""
         history = self._health.inventory.history
@@ -158,7 +196,7 @@ class DataFault:
             return "volume_spike" if self.first.is_rise else "volume_drop"
         return "value_change"
 
-    def _write_summary(self, change: SqlChange | None, *, may_have_inputs: bool) -> str:
+    def _write_summary(self, found: _Circumstances) -> str:
         finding = self.first.finding
         segment = self.segment
         if segment and not self.first.segment:
@@ -168,48 +206,50 @@ class DataFault:
         elif self.first.column is None or self.first.measure in ("rows", "duplicates"):
             # The other findings start with a column's name, which keeps its case.
             finding = finding[0].upper() + finding[1:]
-        return f"{finding}; {self._describe_mechanism(change, may_have_inputs=may_have_inputs)}."
+        return f"{finding}; {self._describe_mechanism(found)}."
 
-    def _describe_mechanism(self, change: SqlChange | None, *, may_have_inputs: bool) -> str:
+    def _describe_mechanism(self, found: _Circumstances) -> str:
+        change = found.change
         if change:
             code = "loader" if self._origin.mechanism == "source" else "SQL"
             text = f"commit {shorten_commit_id(change.commit.id)} changed its {code}"
             if self._origin.mechanism == "join":
                 text += ", and a join multiplied rows"
             return text
-        loads = self._list_repeated_loads()
-        if loads:
-            return describe_repeated_loads(loads)
-        if may_have_inputs:
+        if found.repeated_loads:
+            return describe_repeated_loads(found.repeated_loads)
+        if found.staleness:
+            return found.staleness
+        if found.possible_inputs:
             return "which tables its task reads is not known"
+        if self.first.measure == "duplicates" and self._origin.mechanism == "source":
+            return describe_unexplained_duplicates(self.first)
         if self.may_be_real:
             return "the change is broad and consistent at the source, so it may be real"
         if self._has_lost_rows_at_source:
             return "rows are missing at the source"
         return self._origin.text
 
-    def _list_repeated_loads(self) -> list[Run]:
+    async def _list_repeated_loads(self) -> list[Run]:
         if self.first.day is None or self.cause != "duplicate_keys":
             return []
         states = (state for state in self._health.table_states if state.name == self._origin.table)
         state = next(states, None)
         if state is None:
             return []
-        # Clearing a task replaces its record, so its two loads are one run.
-        cleared = [
-            run for run in state.writers if run.cleared_success and run.partition == self.first.day
-        ]
-        is_loaded = self._origin.mechanism == "source"
-        return state.list_repeated_loads(self.first.day) or (cleared[:1] if is_loaded else [])
+        if self._origin.mechanism == "join" and self._origin.input:
+            return state.list_repeated_loads(self.first.day)
+        return await list_repeated_loads(state, self.first.day, self._health.tool_client)
 
-    def _list_evidence(self, change: SqlChange | None) -> Iterator[Evidence]:
+    def _list_evidence(self, found: _Circumstances) -> Iterator[Evidence]:
+        change = found.change
         first_name = shorten_table_name(self.first.table)
         yield cite(self.first, f"{first_name} is the first table that has the fault")
         for shift in reversed(self._path[:-1]):
             yield cite(shift, f"It reaches {shorten_table_name(shift.table)}")
         if self._origin.mechanism == "join":
             yield cite(self._origin, "How the extra rows arose")
-        for run in self._list_repeated_loads()[:_MAX_CITED_LOADS]:
+        for run in found.repeated_loads[:_MAX_CITED_LOADS]:
             yield cite(run, "A load of that day")
         if change:
             claim = f"A commit changed {change.hunk.path} at about that time"
@@ -221,7 +261,8 @@ class DataFault:
         # A view may be known only from its SQL, and not from the lineage.
         return list(dict.fromkeys([*impact, *(shift.table for shift in reversed(self._path[:-1]))]))
 
-    def _list_advice(self, change: SqlChange | None, impact: list[str]) -> Iterator[str]:
+    def _list_advice(self, found: _Circumstances, impact: list[str]) -> Iterator[str]:
+        change = found.change
         origin = self._origin
         name = shorten_table_name(origin.table)
         days = _describe_days(self.since, self.first.day)
@@ -236,6 +277,12 @@ class DataFault:
                 f"deliberate. Ask its author before you change {change.hunk.path}."
             )
             return
+        if found.staleness:
+            tables = join_names(map(shorten_table_name, [origin.table, *impact]))
+            yield f"Rebuild {tables}{days}. The inputs are normal now."
+            if may_append(origin.table, writers):
+                yield f"Delete those days from {name} first, if its job appends."
+            return
         if change:
             commit_id = shorten_commit_id(change.commit.id)
             if may_be_deliberate(change.commit):
@@ -246,7 +293,7 @@ class DataFault:
         elif origin.mechanism == "join" and origin.input:
             lookup = shorten_table_name(origin.input)
             yield f"Leave one row for each {origin.input_key} in {lookup}, or narrow the join."
-        elif origin.mechanism != "source":
+        elif origin.mechanism != "source" and not found.repeated_loads:
             yield f"Correct the job that writes {name}, or the input that it got wrong."
         elif self.first.last_filled:
             first_missing = self.first.last_filled + timedelta(days=1)
@@ -256,6 +303,10 @@ class DataFault:
             )
         elif self.may_be_real:
             yield f"Ask the owners of {name} whether the change{days} is real, before any fix."
+            if self._has_lost_rows_at_source:
+                yield f"If it is not, the load was cut short: {reload}."
+        elif self.first.measure == "rows" and not self.first.actual:
+            yield f"Load the missing rows in {name}{days}."
         else:
             yield f"{self._describe_correction()} in {name}{days}, or {reload}."
         if impact:
@@ -271,7 +322,8 @@ class DataFault:
             text = f"Correct the values of {self.first.column}"
         else:
             text = "Check the extra rows" if self.first.is_rise else "Load the missing rows"
-        return f"{text} for {self.segment.label}" if self.segment else text
+        # A later table's segment may be of a column that this table lacks.
+        return f"{text} for {self.first.segment.label}" if self.first.segment else text
 
 
 def _describe_days(since: date | None, day: date | None) -> str:

@@ -17,7 +17,7 @@ from copilot.triage.data.tested_history import (
 from copilot.triage.finding import Finding
 from policies.masking.colours import strip_colours
 from tools.names import shorten_table_name
-from tools.records import LogLine, MeasureShift
+from tools.records import FaultOrigin, LogLine, MeasureShift
 from tools.records.data_tests import DataTest, FailingRows, FailingRowsRequest
 
 _TOOL = "count_failing_rows"
@@ -53,7 +53,24 @@ async def add_failing_rows(finding: Finding, tool_client: ToolClient) -> Finding
     if shifts:
         finding = add_shift_evidence(finding, shifts)
     main_path = next((path for path in paths.values() if path[0].count), None)
-    return await blame_seed(finding, main_path[-1], tool_client) if main_path else finding
+    if main_path is None:
+        return finding
+    first = main_path[-1]
+    if _is_stale(first.table, tool_client):
+        return _advise_rebuild(finding, first.table)
+    return await blame_seed(finding, first, tool_client)
+
+
+def _is_stale(table: str, tool_client: ToolClient) -> bool:
+    """Return whether the comparison with its history found that a rebuild would correct it."""
+    origins = (fact for fact in tool_client.facts if isinstance(fact, FaultOrigin))
+    return any(origin.is_stale and origin.table == table for origin in origins)
+
+
+def _advise_rebuild(finding: Finding, table: str) -> Finding:
+    name = shorten_table_name(table)
+    advice = f"Rebuild {name}, and run the test again: its inputs no longer give these rows."
+    return finding.with_remark(f"{name} is out of date").with_advice(first=[advice])
 
 
 def _list_test_names(finding: Finding, tool_client: ToolClient) -> tuple[str, ...]:

@@ -31,6 +31,9 @@ async def blame_seed(finding: Finding, first: FailingRows, tool_client: ToolClie
     if found is None:
         return finding
     seed, change = found
+    if not join and seed != first.table and not change.hunk.list_lines_marked("-"):
+        # New rows that pass the test, and that repeat no key, cannot make other rows fail it.
+        return finding
     commit = shorten_commit_id(change.commit.id)
     path = change.hunk.path
     name = shorten_table_name(first.table)
@@ -61,7 +64,8 @@ async def _list_suspects(
     if join and join.input:
         lineage = await fetch_lineage(tool_client, upstream_of=[join.input])
         return [join.input, *lineage.traverse([join.input], "upstream")]
-    if not first.is_first:
+    # A seed repeats another table's keys only through a join that multiplies rows.
+    if not first.is_first or first.is_repeated_key:
         return [first.table]
     lineage = await fetch_lineage(tool_client, upstream_of=[first.table])
     return [first.table, *lineage.list_parents(first.table)]

@@ -33,6 +33,16 @@ def has_join(script: ParsedScript) -> bool:
     return any(write.query.find(exp.Join) for write in script.writes)
 
 
+def list_joined_tables(script: ParsedScript) -> Iterator[str]:
+    """Yield the stored tables that the SQL joins, on any condition."""
+    for write in script.writes:
+        ctes = {cte.alias.lower(): cte.this for cte in write.query.find_all(exp.CTE)}
+        for join in write.query.find_all(exp.Join):
+            table, _ = _find_stored_table(join.this, ctes)
+            if table:
+                yield script.resolve_table_name(table)
+
+
 def list_lookups(script: ParsedScript) -> Iterator[Lookup]:
     """Yield the stored tables that the SQL joins on equal columns."""
     for write in script.writes:

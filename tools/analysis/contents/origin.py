@@ -15,6 +15,7 @@ from tools.analysis.contents.joins import (
 from tools.analysis.contents.metrics import DUPLICATES, NULLS
 from tools.analysis.contents.queries import BudgetedQueries
 from tools.analysis.contents.shift import Shift
+from tools.analysis.contents.staleness import would_rebuild_correct
 from tools.analysis.contents.tables import CheckedTable, TableLoader
 from tools.analysis.contents.upstream import Step
 from tools.analysis.writes import is_same_table
@@ -49,6 +50,12 @@ class OriginFinder:
             found = await self._find_repeating_lookup(table, is_plain=not has_duplicates)
             if found:
                 return origin.with_mechanism("join", found.table, ", ".join(found.key))
+        is_stale = await to_thread.run_sync(
+            would_rebuild_correct, table, shift, parents, self._queries
+        )
+        origin = origin.model_copy(update={"is_stale": is_stale})
+        if is_stale:
+            return origin.with_mechanism("transform")
         is_joined = bool(table.scripts) and has_join(table.scripts[0])
         if has_duplicates and is_joined and not _is_doubled(shift):
             return origin.with_mechanism("join")

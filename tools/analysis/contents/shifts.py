@@ -49,6 +49,7 @@ _MIN_FIRST_NULL_SHARE_IN_SUMMARY = 0.1
 _CAUTION_FOR_PAST_DAY = 1.25
 _PAST_DAY_DISTANCE = log(3)
 """A holiday can halve a day, so a day that nobody asks about must have moved further."""
+_ROWS_LEFT_BY_DEEP_LOSS = 1 / 3
 _DEEPEST_WEEKEND = log(6)
 _PAST_DIP = Threshold(5.5, log(1 / 0.6))
 _CAUTION_FOR_MORE_COLUMNS = 0.07
@@ -96,6 +97,8 @@ class ShiftFinder:
         # A shift that late values only may explain is no fault, but it is still a doubt.
         explains = partial(self._late_columns.explains, needs_proof=proof < 1)
         faults = [self._late_columns.narrow(shift) for shift in faults if not explains(shift)]
+        if not self.profile.is_summary:
+            faults = _drop_parts_of_deep_loss(faults)
         # The segments of a dimension that has become null have not lost their rows.
         nulled = {shift.column for shift in faults if shift.metric is NULLS}
         return [
@@ -271,6 +274,27 @@ class ShiftFinder:
         samples = {day: totals.rows for day, totals in breakdown.whole.items() if totals.rows}
         shares = {day: max(history[day].rows, least_rows) / rows for day, rows in samples.items()}
         return _has_series_moved(DailySeries(NULLS, shares, samples), shift, proof)
+
+
+def _drop_parts_of_deep_loss(shifts: list[Shift]) -> list[Shift]:
+    """Return the shifts without a segment's loss, if most of the other rows are gone too.
+
+    When most of a day is gone, some segment will have lost more than the others.
+    """
+    losses = [shift for shift in shifts if shift.metric is ROWS and shift.distance < 0]
+    whole = next((loss for loss in losses if loss.segment is None), None)
+    if whole is None:
+        return shifts
+    parts = [loss for loss in losses if loss.segment and _has_lost_other_rows(whole, loss)]
+    return [shift for shift in shifts if shift not in parts]
+
+
+def _has_lost_other_rows(whole: Shift, part: Shift) -> bool:
+    day = whole.day
+    since = whole.since or day
+    usual = (whole.series.predict(day, since) or 0) - (part.series.predict(day, since) or 0)
+    actual = whole.series.values.get(day, 0) - part.series.values.get(day, 0)
+    return actual < _ROWS_LEFT_BY_DEEP_LOSS * usual
 
 
 def _has_series_moved(shares: DailySeries, shift: Shift, proof: float) -> bool:

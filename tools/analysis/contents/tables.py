@@ -167,10 +167,10 @@ class TableLoader:
         links = await self._sources.ask(Source.links, checked.name, "upstream")
         names = [link.source for link in links.items]
         self._has_lineage = self._has_lineage or bool(names)
-        # Where lineage is recorded, a table with no inputs is a source, and has no SQL to find.
-        is_built = bool(names) or not self._has_lineage
-        if is_built and not any(script.definition.job for script in checked.scripts):
-            committed = await find_committed_script(self._sources, checked.name)
+        if not any(script.definition.job for script in checked.scripts):
+            committed = await find_committed_script(
+                self._sources, checked.name, may_be_source=self._has_lineage and not names
+            )
             if committed:
                 checked.scripts = [*checked.scripts, committed]
                 await self._tracer.add_script(committed)

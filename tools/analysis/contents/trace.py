@@ -1,8 +1,9 @@
 """Checks what some tables hold, and traces the first fault that it finds to where it began."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from math import log
+from statistics import median_high
 
 from anyio import to_thread
 
@@ -16,7 +17,7 @@ from tools.analysis.contents.explain import ShiftExplainer
 from tools.analysis.contents.inflated_totals import InflationFinder
 from tools.analysis.contents.keys import UNDATED
 from tools.analysis.contents.lookup_nulls import describe_lookup_nulls
-from tools.analysis.contents.metrics import DUPLICATES, NULLS, ROWS
+from tools.analysis.contents.metrics import DUPLICATES, NULLS, ROWS, SUM
 from tools.analysis.contents.origin import OriginFinder
 from tools.analysis.contents.queries import BudgetedQueries
 from tools.analysis.contents.rewrites import RewriteFinder
@@ -33,6 +34,7 @@ MAX_TABLES = 24
 _PAST_DAYS = 14
 _MAX_FOLLOWED_SHIFTS = 12
 _MIN_EXPLAINED_PART = 0.6
+_MAX_COMPARED_TOTALS = 3
 
 
 async def trace_contents(
@@ -80,7 +82,7 @@ class _ContentsTrace:
         if not fault and self._request.days and self._request.is_day_exact:
             fault = await self._find_shift_proven_later(max(self._request.days))
         if not fault:
-            await self._note_near_shift()
+            fault = await self._judge_near_shift()
         if not fault and self._request.asks_for_nulls and not self._request.is_day_exact:
             await self._note_lookup_nulls()
         return fault
@@ -104,8 +106,8 @@ class _ContentsTrace:
                     return await self._describe_to_last_day(path)
         return []
 
-    async def _note_near_shift(self) -> None:
-        """Record the first move that is not ordinary, and not a proven fault."""
+    async def _judge_near_shift(self) -> list[ContentsFact]:
+        """Trace the first move that is nearly a fault. If no input proves it, record a doubt."""
         async for table in self._visit_tables():
             shifts = await to_thread.run_sync(self._list_near_shifts, table, abandon_on_cancel=True)
             for shift in shifts:
@@ -113,9 +115,13 @@ class _ContentsTrace:
                 if self._is_on_accepted_days(step):
                     continue
                 if self._matters(table, shift) and not self._is_unfinished_day(step):
+                    path = await self._walk.follow_doubt(step)
+                    if path and not self._is_accepted(path[-1]):
+                        return await self._describe(path)
                     record = await to_thread.run_sync(_build_record, step, 1)
                     self._doubts[table.name] = record.finding
-                    return
+                    return []
+        return []
 
     def _list_near_shifts(self, table: CheckedTable) -> list[Shift]:
         """Return the doubtful moves on the asked days. With none asked, add last week's dips."""
@@ -486,11 +492,35 @@ def _build_records(path: list[Step]) -> list[MeasureShift]:
         has_segment = any(record.segment for record in records)
         record = _build_record(step, 1 if step.shift.segment or not has_segment else 0)
         dimensions = record.segment.columns if record.segment else ()
-        if dimensions and not has_segment and dimensions[0] in searched:
-            # The first table has this dimension too, and shows that the change is broad.
+        # If the first table has this dimension too, it shows that the change is broad.
+        may_be_blamed = dimensions and not has_segment
+        if may_be_blamed and (
+            dimensions[0] in searched or _has_even_loss(step, dimensions[0], origin.shift)
+        ):
             record = _build_record(step, 0)
         records.append(record)
     return records[::-1]
+
+
+def _has_even_loss(step: Step, dimension: str, cause: Shift) -> bool:
+    """Return whether most values of a later table's dimension share the first table's loss."""
+    profile = step.table.profile
+    if profile is None or cause.metric is not ROWS or cause.distance > 0:
+        return False
+    # A summary loses a row only where a group has none left, so its totals show the loss better.
+    columns: Sequence[str | None] = [None]
+    if profile.is_summary:
+        columns = [None, *profile.measures[:_MAX_COMPARED_TOTALS]]
+    for column in columns:
+        departures = [
+            profile.build_series(SUM if column else ROWS, column, history).compare(cause.day)
+            for (name, _), history in profile.break_down(column).segments.items()
+            if name == dimension
+        ]
+        moves = [departure.distance for departure in departures if departure]
+        if moves and median_high(moves) <= _MIN_EXPLAINED_PART * cause.distance:
+            return True
+    return False
 
 
 def _build_record(step: Step, depth: int) -> MeasureShift:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from anyio import to_thread
 
+from tools.analysis.contents.joins import list_joined_tables
 from tools.analysis.contents.metrics import DUPLICATES, MEAN, NULLS, ROWS, SUM, Metric
 from tools.analysis.contents.profile import TableProfile
 from tools.analysis.contents.series import DailySeries, Departure, Threshold
@@ -18,6 +19,7 @@ from tools.analysis.contents.shift import Shift
 from tools.analysis.contents.tables import CheckedTable, TableLoader
 from tools.analysis.contents.tails import is_heavy_tail
 from tools.analysis.contents.totals import History
+from tools.analysis.writes import is_same_table
 
 _MAX_HOPS = 12
 _MIN_CARRIED_PART = 0.6
@@ -98,6 +100,17 @@ class UpstreamWalk:
             path.append(outcome)
         return path
 
+    async def follow_doubt(self, doubt: Step) -> list[Step] | None:
+        """Return the path of a move that is no fault alone, if its column's input has a fault."""
+        if doubt.shift.is_about_rows:
+            return None
+        sources = await self._list_sources(doubt)
+        cause = await self._find_shifted_input(doubt, sources)
+        if cause is None or cause.shift.is_about_rows or (cause.table, cause.column) not in sources:
+            return None
+        path = await self.follow(cause)
+        return [doubt, *path] if path else None
+
     async def _list_sources(self, step: Step) -> list[_Source]:
         """Return what the step's figure is computed from."""
         sources: list[_Source] = []
@@ -115,8 +128,9 @@ class UpstreamWalk:
             columns = [column for table, column in sources if table is parent]
             followed = _choose_largest(parent, list(filter(None, columns)))
             shifts = await self.list_shifts(parent, step.shift.day, is_past=False)
+            is_joined = _is_joined(step.table, parent)
             for shift in shifts:
-                directness = _rate_cause(step, shift, columns)
+                directness = _rate_cause(step, shift, columns, is_joined=is_joined)
                 if directness is not None:
                     cause = _prefer_duplicates(_prefer_lost_rows(shift, shifts), shifts)
                     column = followed if cause.is_about_rows else cause.column
@@ -179,7 +193,16 @@ def _choose_largest(table: CheckedTable, columns: Sequence[str]) -> str | None:
     )
 
 
-def _rate_cause(step: Step, cause: Shift, columns: Sequence[str | None]) -> _Link | None:
+def _is_joined(table: CheckedTable, parent: CheckedTable) -> bool:
+    """Return whether the table's SQL joins the input. Unknown SQL may join any of several."""
+    if not table.scripts:
+        return len(table.parent_names) > 1
+    return any(is_same_table(name, parent.name) for name in list_joined_tables(table.scripts[0]))
+
+
+def _rate_cause(
+    step: Step, cause: Shift, columns: Sequence[str | None], *, is_joined: bool
+) -> _Link | None:
     """Return how an input's shift leads to the step's, or None if it cannot."""
     effect = step.shift
     if effect.metric is DUPLICATES:
@@ -188,8 +211,13 @@ def _rate_cause(step: Step, cause: Shift, columns: Sequence[str | None]) -> _Lin
     if cause.is_about_rows:
         if None in columns and effect.metric is not NULLS and (is_same_way or cause.segment):
             return _Link.DIRECT
-        # Rows that a lookup has lost leave nulls after a join.
-        return _Link.POSSIBLE if cause.metric is ROWS and cause.segment and any(columns) else None
+        if cause.metric is not ROWS:
+            return None
+        # Rows that a joined table has lost leave nulls, or the defaults that stand in for nulls.
+        if is_joined and not cause.series.values.get(cause.day) and (columns or not cause.segment):
+            return _Link.POSSIBLE
+        has_lost_matches = is_joined and cause.distance < 0 and effect.metric is NULLS
+        return _Link.POSSIBLE if (cause.segment or has_lost_matches) and any(columns) else None
     if cause.column in columns and not effect.is_about_rows:
         return _Link.DIRECT
     if cause.column is None or not step.table.mentions(cause.column):
