@@ -40,8 +40,19 @@ def check_file_sources(workspace: Workspace) -> Iterator[DoctorResult]:
             else:
                 source = ExportsSource([ExportFile(path, written, boundary=workspace.boundary)])
                 yield from _check_runs(subject, written, source)
+                if key == "logs":
+                    yield from _check_jobs(workspace)
         except (SourceError, InputLimitError) as error:
             yield DoctorResult(subject, passed=False, text=str(error))
+
+
+def _check_jobs(workspace: Workspace) -> Iterator[DoctorResult]:
+    """Check the jobs that only logs show. With a live source, that would be a whole search."""
+    if workspace.settings.estate.airflow or workspace.settings.google.projects:
+        return
+    from copilot.cli.doctor_logs import check_logged_jobs
+
+    yield from check_logged_jobs(workspace)
 
 
 def _check_dbt(place: named.Place, settings: DbtSettings) -> Iterator[DoctorResult]:
@@ -98,7 +109,9 @@ def _check_runs(subject: str, written: str, source: Source) -> Iterator[DoctorRe
     for gap in gaps[:_MAX_GAPS]:
         yield DoctorResult(subject, passed=False if gap.could_hide_problem else None, text=gap.text)
     if runs or log_count:
-        text = f"{len(runs)} run(s) and {log_count} log(s) in {written}"
+        text = f"{log_count} log(s) in {written}"
+        if runs:
+            text = f"{len(runs)} run(s) and {text}"
         newest = max(filter(None, (run.ended for run in runs)), default=None)
         if newest:
             text += f", the newest from {format_time(newest)}"

@@ -1,7 +1,8 @@
-"""Says so when the diagnosed failure is not the latest run of the job that was asked about."""
+"""Relates the diagnosed failure to other runs: those that were asked about, and one behind it."""
 
 from copilot.evidence.run_history import get_start_time, list_last_scheduled_runs, list_latest_runs
 from copilot.triage.detectors.context import DetectionContext, join_names
+from copilot.triage.detectors.first_failure import find_deliverer
 from copilot.triage.finding import Finding
 from tools.names import shorten_table_name
 from tools.records import Run
@@ -20,6 +21,17 @@ def describe_other_run(finding: Finding, context: DetectionContext) -> str | Non
     if _is_asked_by_id(context) or not context.has_succeeded_since(failed):
         return None
     return f"This is about {_describe_run(failed)}; the latest run of {failed.job} succeeded."
+
+
+async def describe_failed_deliverer(finding: Finding, context: DetectionContext) -> str | None:
+    """Name the job outside the question that failed to deliver the file which the run lacks."""
+    failed = finding.failed_run
+    if failed is None or not failed.traits.is_inferred or not context.failures_elsewhere:
+        return None
+    run = await find_deliverer(
+        failed, context.failures_elsewhere, context.inventory, context.tool_client
+    )
+    return f"{run.job}, which handles that file, failed before it" if run else None
 
 
 def _is_asked_by_id(context: DetectionContext) -> bool:

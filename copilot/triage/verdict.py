@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from copilot.domain.report import Diagnosis
-from copilot.domain.summary import add_clause
+from copilot.domain.summary import MAX_SUMMARY_CHARS, add_clause
 from copilot.evidence.run_history import list_latest_runs
 from copilot.triage.data.proof import summarize_sound_contents
 from copilot.triage.data.request import find_fresh_changes, load_contents
 from copilot.triage.detectors.asked_day import AskedDayDetector
 from copilot.triage.detectors.base import DetectedProblem, UnprovenCheck, find_root_problem
+from copilot.triage.detectors.complaint import list_stored_tables
 from copilot.triage.detectors.context import DetectionContext, HealthContext, join_names
 from copilot.triage.detectors.duplicates import DuplicatesDetector
 from copilot.triage.detectors.nulls import NullsDetector
@@ -17,7 +18,7 @@ from copilot.triage.detectors.values import ValuesDetector
 from copilot.triage.finding import CheckResult, Finding
 from copilot.triage.grouping.incident import add_failed_runs
 from copilot.triage.health_summary import summarize_health, summarize_tables
-from copilot.triage.other_run import describe_other_run
+from copilot.triage.other_run import describe_failed_deliverer, describe_other_run
 from copilot.triage.table_proof import list_proving_partitions
 from copilot.triage.unclear_logs import explain_unclear_logs
 from copilot.triage.unread_evidence import list_blocking_gaps
@@ -89,12 +90,16 @@ async def _explain_problems(
         return finding
     finding = await add_failed_runs(finding, context)
     finding = finding.with_remark(describe_other_run(finding, context))
+    finding = finding.with_remark(await describe_failed_deliverer(finding, context))
     for problem in in_contents:
         finding = finding.with_remark(
             f"The check for {problem.name} in {problem.subject} failed too."
         )
     unproven = next((result for result in results if isinstance(result, UnprovenCheck)), None)
     if unproven and context.failures and not context.has_current_failure:
+        if len(finding.diagnosis.summary) + len(unproven.detail) >= MAX_SUMMARY_CHARS:
+            # Another clause would cut off the one that says which run this is about.
+            return finding.with_advice(last=[unproven.detail])
         return finding.with_remark(unproven.detail)
     return finding
 
@@ -214,7 +219,8 @@ def _explain_unread_evidence(health: HealthContext) -> Diagnosis | None:
 def _explain_lack_of_success(health: HealthContext) -> Diagnosis:
     """Return the diagnosis when nothing is known to have failed, and nothing to have succeeded."""
     logs = health.inventory.unowned_logs
-    counted = next((state for state in health.table_states if state.rows_by_day), None)
+    unwritten = [state for state in list_stored_tables(health) if not state.writers]
+    counted = next((state for state in unwritten if state.rows_by_day), None)
     if not health.runs and not logs and counted and health.inventory.history.runs:
         return _inconclusive(
             f"No job is known to write {shorten_table_name(counted.name)}, so its runs were not "

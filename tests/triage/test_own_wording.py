@@ -122,3 +122,27 @@ def test_a_job_that_gives_up_has_failed(ask):
 def test_a_second_run_explains_a_doubled_day(ask, lines):
     text = write_history(lines) + write_run(lines, 0) + write_run(lines, 0, minutes=3)
     assert "loaded 2 times" in ask({"tides.log": text}, copies_of_yesterday=2)["summary"]
+
+
+FETCH = BANNERS[0], "{at:%F %T} got gauges_{day:%Y%m%d}.csv.gz", BANNERS[-1]
+
+
+@pytest.mark.parametrize(("lacked", "jobs"), [("gauges", ["fetch"]), ("winds", ["tides", "fetch"])])
+def test_a_missing_file_follows_from_the_job_that_delivers_it(ask, lacked, jobs):
+    refusal = "ssh: connect to host drop port 22: Connection refused", "{at:%F %T} FAILED rc=255"
+    error = f"FileNotFoundError: [Errno 2] No such file or directory: 'in/{lacked}_{{day}}.csv'"
+    files = {
+        "fetch.log": write_history(FETCH) + write_run([FETCH[0], *refusal], 0),
+        "tides.log": write_history(LOGFMT) + write_run([LOGFMT[0], error], 0, minutes=20),
+    }
+    assert len(ask(files, "status")["problems"]) == len(jobs)
+    assert ask(files)["job"] == jobs[0]
+    summary = ask(files, "diagnose", "why did tides fail?")["summary"]
+    assert ("fetch" in summary) == (lacked == "gauges")
+
+
+def test_doctor_names_the_jobs_whose_ending_is_not_known(ask):
+    files = {"tides.log": write_history(BANNERS), "winds.log": write_history(BANNERS[:2])}
+    text = str(ask(files, "doctor"))
+    assert "runs of tides" in text
+    assert "The logs of winds do not show" in text

@@ -7,6 +7,8 @@ from copilot.evidence.client import ToolClient
 from copilot.evidence.lineage import fetch_lineage
 from copilot.evidence.run_identity import get_start_time
 from copilot.triage.failed_attempt import analyze_run_errors, list_logs_of
+from copilot.triage.grouping.groups import MAX_GROUPED_RUNS
+from copilot.triage.grouping.handed_files import read_handed_files
 from copilot.triage.logs.ranking import find_best_match
 from copilot.triage.scope.inventory import Inventory, analyze_log
 from copilot.triage.scope.named_tools import runs_tool
@@ -32,13 +34,25 @@ async def find_first_failure(
     if not others:
         return newest
     absent_table = await _find_absent_table(newest, inventory, tool_client)
-    if absent_table is None:
-        return newest
-    builder = _find_builder(absent_table, newest, others, inventory)
+    builder = _find_builder(absent_table, newest, others, inventory) if absent_table else None
+    builder = builder or await find_deliverer(newest, others, inventory, tool_client)
     if builder is None:
         return newest
     rest = [run for run in others if run is not builder]
     return await find_first_failure([builder, *rest], inventory, tool_client)
+
+
+async def find_deliverer(
+    reader: Run, failures: Sequence[Run], inventory: Inventory, tool_client: ToolClient
+) -> Run | None:
+    """Return the failed script that should have delivered a file which the reader lacks."""
+    files = await read_handed_files(reader, inventory, tool_client)
+    if not files.lacked:
+        return None
+    for run in failures[:MAX_GROUPED_RUNS]:
+        if files.waits_for(await read_handed_files(run, inventory, tool_client)):
+            return run
+    return None
 
 
 async def _find_absent_table(run: Run, inventory: Inventory, tool_client: ToolClient) -> str | None:

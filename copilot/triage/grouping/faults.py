@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from copilot.evidence.run_history import get_end_time, get_start_time
 from copilot.evidence.run_identity import get_task_name
+from copilot.triage.grouping.handed_files import HandedFiles
 from copilot.triage.logs.analysis import LogAnalysis
 from copilot.triage.logs.multiline import strip_log_prefix
 from copilot.triage.logs.ranking import find_best_match, list_supporting_matches
@@ -65,6 +66,7 @@ class Fault:
     """The accounts and datasets that the error names."""
     log_text: str
     """The run's log as a slug, if the run was waiting for something."""
+    files: HandedFiles
 
     def is_same_as(self, other: "Fault") -> bool:
         """Return whether one fault explains both failures."""
@@ -79,6 +81,8 @@ class Fault:
 
     def follows_from(self, other: "Fault") -> bool:
         """Return whether this run failed because it waited for the other run's work."""
+        if self.files.waits_for(other.files):
+            return True
         run = self.run
         if self.cause not in _WAITING_CAUSES or _is_same_task(run, other.run):
             return False
@@ -129,7 +133,7 @@ class Fault:
         return _shorten_paths(self.message) == _shorten_paths(other.message)
 
 
-def describe_fault(run: Run, analyses: Sequence[LogAnalysis]) -> Fault:
+def describe_fault(run: Run, analyses: Sequence[LogAnalysis], files: HandedFiles) -> Fault:
     """Return the fault that a failed run's logs and stated errors show."""
     match = find_best_match(analyses)
     lines: list[LogLine]
@@ -148,6 +152,7 @@ def describe_fault(run: Run, analyses: Sequence[LogAnalysis]) -> Fault:
         addresses=_find_addresses(text),
         grants=_find_grants(text),
         log_text=_slugify_logs(analyses) if cause in _WAITING_CAUSES else "",
+        files=files,
     )
 
 

@@ -10,6 +10,7 @@ from copilot.evidence.run_data import find_run_data
 from copilot.evidence.run_history import RunHistory, get_end_time, get_start_time
 from copilot.triage.failed_attempt import analyze_run_errors, list_logs_of
 from copilot.triage.grouping.faults import Fault, describe_fault
+from copilot.triage.grouping.handed_files import read_handed_files
 from copilot.triage.scope import widen
 from copilot.triage.scope.inventory import Inventory, analyze_log
 from tools.causes import Cause
@@ -100,7 +101,8 @@ async def _read_failure(run: Run, inventory: Inventory, tool_client: ToolClient)
     broken_records = [record for record in records if record.broke]
     analyses = [*log_analyses, *analyze_run_errors(broken_records, tool_client)]
     record_ids = frozenset([run.id, *(record.id for record in broken_records)])
-    return _ReadFailure(describe_fault(engine_run, analyses), record_ids)
+    files = await read_handed_files(engine_run, inventory, tool_client)
+    return _ReadFailure(describe_fault(engine_run, analyses, files), record_ids)
 
 
 def _drop_repeated_attempts(failures: Sequence[_ReadFailure]) -> list[_ReadFailure]:
