@@ -146,3 +146,10 @@ def test_doctor_names_the_jobs_whose_ending_is_not_known(ask):
     text = str(ask(files, "doctor"))
     assert "runs of tides" in text
     assert "The logs of winds do not show" in text
+
+
+@pytest.mark.parametrize(("verb", "status"), [("exported", "inconclusive"), ("added", "healthy")])
+def test_an_empty_second_run_is_doubted_only_if_it_replaces_a_file(ask, verb, status):
+    full, empty = ([NO_CLOSING[0], f"{{at:%F %T}} {verb} {n} lines", BANNERS[-1]] for n in (24, 0))
+    text = write_history(full) + write_run(full, 0) + write_run(empty, 0, minutes=30)
+    assert ask({"tides.log": text})["status"] == status

@@ -1,5 +1,6 @@
 """Detects a good run whose log says that it wrote no rows, though its job always writes many."""
 
+import re
 from statistics import median_low
 
 from copilot.evidence.run_history import get_start_time
@@ -10,6 +11,7 @@ from copilot.triage.logs.written_rows import list_written_counts
 from copilot.triage.scope.inventory import analyze_log
 from tools.records import Run
 
+_EXPORTS = re.compile(r"\bexported\b", re.IGNORECASE)
 _COMPARED_RUNS = 7
 """A week of daily runs shows a job that has nothing to load at weekends."""
 _MIN_COMPARED_RUNS = 3
@@ -58,11 +60,13 @@ async def _find_usual_rows(run: Run, health: HealthContext) -> int | None:
         and get_start_time(other) < get_start_time(run)
     ]
     earlier.sort(key=get_start_time, reverse=True)
+    # A second load of one day may rightly find nothing new. A second export replaces its file.
+    is_load = not any(_EXPORTS.search(line) for line in await _read_lines(run, health))
     counts = []
     for other in earlier[:_COMPARED_RUNS]:
         rows = await _read_written_rows(other, health)
-        # A second run for one day may rightly find nothing new.
-        if rows == 0 or (rows and run.partition and other.partition == run.partition):
+        is_same_day = run.partition is not None and other.partition == run.partition
+        if rows == 0 or (rows and is_same_day and is_load):
             return None
         if rows:
             counts.append(rows)
@@ -74,8 +78,12 @@ async def _find_usual_rows(run: Run, health: HealthContext) -> int | None:
 
 async def _read_written_rows(run: Run, health: HealthContext) -> int | None:
     """Return the most rows that a line of the run's log says were written, if any line says."""
-    counts = []
-    for log in health.inventory.logs.get(run.id, [])[:1]:
-        for line in (await analyze_log(health.tool_client, log)).lines:
-            counts += list_written_counts(line.line)
-    return max(counts, default=None)
+    lines = await _read_lines(run, health)
+    return max((count for line in lines for count in list_written_counts(line)), default=None)
+
+
+async def _read_lines(run: Run, health: HealthContext) -> list[str]:
+    logs = health.inventory.logs.get(run.id)
+    if not logs:
+        return []
+    return [line.line for line in (await analyze_log(health.tool_client, logs[0])).lines]
