@@ -27,6 +27,8 @@ _SUMMARY_FUNCTIONS = STATISTIC_FUNCTIONS | EXTREME_VALUE_FUNCTIONS | QUANTILE_FU
 _PLAIN_NUMBER = re.compile(r"\d+(?:\.\d+)?")
 # DuckDB's `lower(payload -> '$.email')` parses as a lambda, which hides the column.
 _ROW_BY_ROW = (exp.Star, exp.Columns, exp.Window, exp.Lambda)
+# DuckDB's `COLUMNS('.*')` names its columns in a string, so the tree has no column for them.
+_ROW_BY_ROW_FUNCTIONS = COLLECTOR_FUNCTIONS | {"COLUMNS"}
 # Ways to fit many values into the one that MIN, MAX or a quantile returns.
 _PACKING_NODES = (exp.DPipe, exp.Struct, exp.Tuple, exp.Array, exp.Map, exp.ToMap, exp.Columns)
 _PACKING_CALLS = re.compile(
@@ -120,7 +122,7 @@ def _has_summary_other_than_count(select: exp.Select) -> bool:
 
 def _refuse_row_by_row(node: exp.Expr, select: exp.Select) -> None:
     function = _get_function_name(node)
-    if isinstance(node, _ROW_BY_ROW) or function in COLLECTOR_FUNCTIONS:
+    if isinstance(node, _ROW_BY_ROW) or function in _ROW_BY_ROW_FUNCTIONS:
         name = function or node.key.upper()
         raise _build_denial(f"{name} in the output returns values row by row.")
     if isinstance(node, exp.Query) and select.args.get("from_"):

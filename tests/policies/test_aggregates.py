@@ -59,6 +59,7 @@ DIALECTS = ["bigquery", "duckdb"]
     ("dialect", "sql"),
     [
         *[(dialect, sql) for dialect in DIALECTS for sql in ALLOWED],
+        ("duckdb", "SELECT count(COLUMNS('.*')) FROM t"),
         (
             "bigquery",
             "SELECT TIMESTAMP_DIFF(CURRENT_TIMESTAMP(), MAX(ts), HOUR), COUNTIF(a IS "
@@ -95,6 +96,9 @@ def test_summaries_pass(dialect, sql):
         ("bigquery", "SELECT HLL_COUNT.INIT(email) FROM d.t"),
         ("bigquery", "SELECT COUNT(*) FROM d.t |> CROSS JOIN d.t"),
         ("duckdb", "FROM t"),
+        ("duckdb", "SELECT COLUMNS('.*') FROM t"),
+        ("duckdb", "SELECT lower(COLUMNS(['email'])) FROM t"),
+        ("duckdb", "SELECT list_value(*COLUMNS('name|email')) FROM t"),
         ("duckdb", "SELECT date(ts) 'day' FROM t"),
         ("duckdb", "SELECT lower(payload -> '$.email') FROM t"),
         ("duckdb", "SELECT max(email, 1000) FROM t HAVING COUNT(*) >= 5"),
