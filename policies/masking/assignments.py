@@ -62,6 +62,10 @@ _NEXT_PROSE_WORD = compile_lazily(r" [a-z]{2}")
 _ERROR_DETAILS = compile_lazily(r"[\w.]*+[(\[][^\s,()\[\]]++ ")
 _STARTS_LINE = compile_lazily(r"(?:^|\n)[ \t]*(?:- )?\Z")
 _FOLLOWS_WORD = compile_lazily(r"[A-Za-z] \Z")
+# A command that takes a name and then its value, such as `aws configure set`.
+_SETTING_COMMAND = compile_lazily(r"\b(?:configure|config|variables) set \Z")
+# What stands before the value in SQL's `SET name TO 'value'`.
+_SQL_TO = compile_lazily(r"(?i)to (?=')")
 _JSON_STRING_ENDS = ('", "', '","', '"}')
 _NESTED_OBJECT_STARTS = ('{"', "{'", "{\\", "{ ", "{\n", "[\n", "[{", "[]")
 
@@ -127,7 +131,7 @@ class _Assignment:
         if self._match["space"] == ",":
             return self._find_after_comma()
         if self._match["space"] and not self._space_precedes_value():
-            return None
+            return self._find_after_set()
         if self._is_followed_by(_JSON_STRING_ENDS):
             return None  # The quote ends the JSON string that holds the name.
         if not self._quote:
@@ -147,6 +151,15 @@ class _Assignment:
         is_property = self._name.count(".") > 1 and self._name.startswith(("spark.", "fs."))
         is_keyword = self._name.lower() == "password" or self._name.isupper()
         return self._is_flag or is_property or (is_keyword and self._quote is not None)
+
+    def _find_after_set(self) -> Span | None:
+        """Return the value in `aws configure set name value` or SQL's `SET name TO 'value'`."""
+        if _SETTING_COMMAND.search(self._before) and not self._is_followed_by("--"):
+            return find_argument(self._text, self._start)
+        keyword = _SQL_TO.match(self._text, self._start)
+        if keyword and self._before.lower().endswith("set "):
+            return find_in_quotes(self._text, keyword.end())
+        return None
 
     def _find_after_comma(self) -> Span | None:
         """Return the value in Java's `[--password, value]` or Spark's `(a.password,value)`."""

@@ -152,6 +152,20 @@ _FORMATS = [
         secret=r"[^'\n]++",
         lead=r"(?i:IDENTIFIED (?:WITH \w{1,40} )?BY) '",
     ),
+    # Oracle's password has double quotes or none, so only its statement tells it from prose.
+    _Format(
+        "password",
+        hints="identified",
+        secret=r"""(?<=")[^"\\\n]++|(?!(?i:values|password|random) )[^\s"';\\]++""",
+        lead=r"""(?i:(?:create|alter) user \S{1,128}+ identified by) (?:\\*+")?""",
+    ),
+    # An option of DuckDB's CREATE SECRET. In prose, `secret 'x'` gives a secret's name.
+    _Format(
+        "secret",
+        hints="secret",
+        secret=r"[^'\n]++",
+        lead=r"(?i:create (?:\w{1,10} ){0,3}secret)\b[^;\n]{0,300}?[(,] ?secret '",
+    ),
     _Format("token", hints="://", secret=r"(?=[A-Za-z_-]*+\d)\w{32,}+(?=@)", lead=r"https?://"),
     _Format(
         "token",

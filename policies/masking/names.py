@@ -80,11 +80,11 @@ def is_harmless(name: str, value: str) -> bool:
     """Return whether a value is safe to show although its name looks secret."""
     if _PLACEHOLDER.fullmatch(value):
         return True
-    name = name.lower()
+    lowered = name.lower()
     # A small number is a count, as in dbt's PASS=12, unless it is clearly a password.
     if value.isdigit() and len(value) <= _MAX_COUNT_DIGITS:
-        return name == "pass" or classify_secret_name(name) != "password"
-    if name.endswith(("credentials", "creds")) or name == "pwd":
+        return lowered == "pass" or classify_secret_name(name) != "password"
+    if lowered.endswith(("credentials", "creds")) or lowered == "pwd":
         return _PATH.fullmatch(value) is not None
     # A word is a mechanism, as in auth=KERBEROS.
-    return name.endswith("auth") and value.isalpha()
+    return lowered.endswith("auth") and value.isalpha()

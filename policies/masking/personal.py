@@ -5,8 +5,9 @@ import re
 from policies.masking.names import format_marker
 
 # The end of a name whose value is a number but not a card's, such as `job_id=` or `rows: `.
+# An `account` is no count.
 ID_NAME = re.compile(
-    r"(?:(?<![a-z])(?i:id)|Id|(?i:bytes|rows|count|offset|size|nanos|micros|version|seed))"
+    r"(?:(?<![a-z])(?i:id)|Id|(?i:bytes|rows|(?<!ac)count|offset|size|nanos|micros|version|seed))"
     r"s?\W{0,6}$"
 )
 

@@ -50,6 +50,12 @@ mysql -u etl -p§ orders
 curl -u etl:§ localhost
 ALTER USER etl WITH PASSWORD '§'
 CREATE USER etl IDENTIFIED BY '§'
+ALTER USER etl IDENTIFIED BY § ACCOUNT UNLOCK
+create user etl identified by "§";
+create secret (type s3, key_id 'etl', secret '§')
+SET s3_secret_access_key TO '§';
+aws configure set aws_secret_access_key § --profile etl
+airflow variables set crm_api_token §
 Authorization: Bearer §
 -H "Authorization: Basic §" -v
 {"Authorization": "§"}
@@ -62,6 +68,8 @@ https://a.blob.core.windows.net/c?sv=1&sig=§
 READABLE = split_cases(r"""
 invalid_grant: Invalid JWT Signature.
 token expired
+the user is identified by name, secret 'crm-login' was not found
+could not set api_token for the client, or set password to the default
 Error getting access token from metadata server at: http://metadata/computeMetadata/v1/token
 Failed to refresh token: connection refused
 Unable to acquire impersonated credentials: PERMISSION_DENIED
@@ -144,6 +152,8 @@ def test_secrets_known_by_their_look(secret):
         (f"INFO - {BODY}", "INFO - [masked:private-key]"),
         ("postgres://etl:p@ss#1@db/x", "postgres://etl:[masked:password]@db/x"),
         ("postgres://etl:a/b+c@db/x", "postgres://etl:[masked:password]@db/x"),
+        ("adminPass=4821 smtpPwd=48213", "adminPass=[masked:password] smtpPwd=[masked:password]"),
+        ("account: 4111 1111 1111 1111", "account: [masked:card]"),
         ("password=a;b,c&d'e next", "password=[masked:password] next"),
         ('"password": "a\\"b c", "x": 1', '"password": "[masked:password]", "x": 1'),
         ('"password": "cut sho', '"password": "[masked:password]'),
