@@ -114,6 +114,14 @@ def test_the_batch_id_stays_within_the_length_limit(resubmit):
             ["spark.executor.memory: 12g → 19g"],
         ),
         (
+            {"spark.executor.memory": "12g", "spark.memory.offHeap.size": str(2 * 1024**3)},
+            ["spark.executor.memory: 12g → 19g"],
+        ),
+        (
+            {"spark.executor.memory": f"{12 * 1024**3}b"},
+            [f"spark.executor.memory: {12 * 1024**3}b → 20g"],
+        ),
+        (
             {"spark.executor.memory": "20g"},
             ["spark.sql.shuffle.partitions: 400 → 800", "spark.task.cpus: default → 2"],
         ),

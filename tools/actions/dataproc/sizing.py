@@ -14,7 +14,7 @@ from tools.actions.base import PreconditionError
 SparkRole = Literal["executor", "driver"]
 
 MB_PER_GB = 1024
-_MB_PER_UNIT = {"k": 1 / 1024, "m": 1, "": 1, "g": MB_PER_GB, "t": 1024 * MB_PER_GB}
+_MB_PER_UNIT = {"b": 1 / 1024**2, "k": 1 / 1024, "m": 1, "g": MB_PER_GB, "t": 1024 * MB_PER_GB}
 _MIN_OVERHEAD_MB = 384
 _UNKNOWN_LIMIT_MB = 2**20
 
@@ -29,12 +29,13 @@ _PREMIUM_DISKS_GB = (375, 750, 1500, 3000, 6000, 9000)
 _PREMIUM_DISKS_GB_FOR_16_CORES = (750, 1500, 3000, 6000, 9000)
 
 
-def parse_megabytes(size: str) -> int:
+def parse_megabytes(size: str, default_unit: Literal["b", "m"] = "m") -> int:
     """Return the megabytes in a Spark size such as "16g". Raise `PreconditionError` if invalid."""
-    match = re.fullmatch(r"(\d+)([kmgt]?)b?", size.strip().lower())
+    match = re.fullmatch(r"(\d+)(?:([kmgt])b?|(b))?", size.strip().lower())
     if not match:
         raise PreconditionError(f"{size!r} is not a Spark memory size.")
-    number, unit = match.groups()
+    number, prefix, byte_suffix = match.groups()
+    unit = prefix or byte_suffix or default_unit
     return int(int(number) * _MB_PER_UNIT[unit])
 
 
@@ -150,7 +151,9 @@ class SparkSizing(ABC):
         """Return the configured off-heap memory, which only executors have."""
         if self.role == "driver":
             return 0
-        return parse_megabytes(self.properties.get("spark.memory.offHeap.size", "0"))
+        # Unlike the other sizes, Spark reads this one as bytes if it has no unit.
+        size = self.properties.get("spark.memory.offHeap.size", "0")
+        return parse_megabytes(size, default_unit="b")
 
     def _get_role_property(self, name: str) -> str | None:
         return self.properties.get(f"spark.{self.role}.{name}")
