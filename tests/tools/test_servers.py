@@ -90,6 +90,26 @@ async def test_an_invalid_result_is_a_gap_that_does_not_quote_it():
     assert [gap.text for gap in result.gaps] == ["list_runs returned an invalid result."]
 
 
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("trace_lineage", {"table": "raw.visits", "direction": "upstream"}),
+        ("schema_changes", {"table": "raw.visits"}),
+        ("read_lines", {"where": "load.log:3"}),
+    ],
+)
+async def test_a_source_that_cannot_be_read_is_not_an_empty_result(tool, arguments):
+    class Down(Source):
+        def links(self, *arguments):
+            raise SourceError("It is down.")
+
+        table_versions = logs = links
+
+    result = await (await connect(Down())).call(tool, arguments)
+    assert result.blind
+    assert any("It is down" in text for text in gap_texts(result.gaps))
+
+
 async def test_triage_calls_its_tools_concurrently_and_every_claim_is_supported():
     meeting = threading.Barrier(2, timeout=30)
 

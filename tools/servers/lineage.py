@@ -63,5 +63,6 @@ async def _trace_table(
     return Result(
         items=list(links.values())[:MAX_LINKS],
         gaps=distinct_gaps(gaps),
+        blind=any(gap.could_hide_problem for gap in gaps),
         scope=sorted(searched_places),
     )

@@ -59,7 +59,7 @@ def build_server(sources: SourceSet) -> MCPServer:
         """The lines around a place, such as job.log:120, with nothing collapsed. Add the id of its
         `log` if the place does not start with that. With only `log`, its last lines."""
         logs = await sources.ask(Source.logs)
-        gaps: list[Gap] = []
+        gaps = [gap for gap in logs.gaps if gap.could_hide_problem]
         for candidate in _list_logs_with_place(logs.items, where, log, is_live=sources.is_live):
             read = partial(
                 read_lines_around,
@@ -74,7 +74,8 @@ def build_server(sources: SourceSet) -> MCPServer:
                 return replace_items(result, result.select(LogLine))
             gaps += result.gaps
         text = f"No line was found at {where or log}. Give a place and a log that a tool returned."
-        return Result(gaps=[*gaps, Gap(kind="not_found", subject=where or log, text=text)])
+        gaps.append(Gap(kind="not_found", subject=where or log, text=text))
+        return Result(gaps=gaps, blind=any(gap.could_hide_problem for gap in gaps))
 
     return create_mcp_server("logs", list_logs, read_log, read_lines, search_logs)
 

@@ -74,7 +74,12 @@ def build_server(sources: SourceSet, budgets: Budgets, *, allow_rows: bool) -> M
             sources.ask(Source.table_versions, table),
         )
         changes = [*reported.items, *find_schema_changes(versions.items)]
-        return replace_items(reported, changes[-_MAX_SCHEMA_CHANGES:], *versions.gaps)
+        return Result(
+            items=changes[-_MAX_SCHEMA_CHANGES:],
+            gaps=[*reported.gaps, *versions.gaps],
+            blind=reported.blind or versions.blind,
+            scope=reported.scope,
+        )
 
     async def column_terms(table: str) -> Result[GlossaryTerm]:
         """What the business glossary says that a table's columns mean."""
