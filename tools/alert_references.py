@@ -25,6 +25,7 @@ _ID = r"[\w-]+"
 TABLE_PATTERN = rf"{PROJECT_PATTERN}\.\w+\.{_ID}"
 _NAME = r"[\w.-]*\w"
 _DAG_RUN = r"[\w.~:+-]*\w"
+_MAP_INDEX = r"(\d{1,9})(?!\d)"
 # What stands between a key and its value: `=`, `: `, `": "`.
 _EQUALS = r"""["']?\s*[=:]\s*\\?["']?"""
 _PROJECT_GROUP = rf"(?P<project>{PROJECT_PATTERN})"
@@ -98,7 +99,7 @@ _TABLE_PATTERNS = [
     r"(?!(?:com|net|org|io|dev|internal|local)\b)(\w+)(?![\w/-]|\.\w)",
 ]
 # "<TaskInstance: orders.load manual__1 map_index=2"
-_TASK_INSTANCE = rf"<?TaskInstance: ({_NAME}) ({_DAG_RUN})(?: map_index=(\d+))?"
+_TASK_INSTANCE = rf"<?TaskInstance: ({_NAME}) ({_DAG_RUN})(?: map_index={_MAP_INDEX})?"
 _DAG_PATTERNS = [
     # "https://host/dags/orders/grid"
     rf"https?://\S{{1,300}}?/dags/({_NAME})"
@@ -129,7 +130,7 @@ _TASK_PATTERNS = [
     rf"\bTask\*?: \*?`?({_NAME})",
 ]
 # "/tasks/load/mapped/2", "map_index=2"
-_MAP_INDEX_PATTERNS = [r"/tasks/\S+/mapped/(\d+)", rf"\bmap[_-]index{_EQUALS}(\d+)"]
+_MAP_INDEX_PATTERNS = [rf"/tasks/\S+/mapped/{_MAP_INDEX}", rf"\bmap[_-]index{_EQUALS}{_MAP_INDEX}"]
 # "execution_date=2026-03-17T02:00:00+00:00"
 _LOGICAL_DATE = (
     rf"(?i)\b(?:execution|logical)[_ -](?:date|time)\*?{_EQUALS}"

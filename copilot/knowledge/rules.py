@@ -26,7 +26,9 @@ MAX_RULE_LENGTH = 600
 _RULES_SECTION = re.compile(
     rb"^#{1,6} +Learned rules *\r?$.*?(?=^#{1,6} |\Z)", re.IGNORECASE | re.MULTILINE | re.DOTALL
 )
-_CODE_OR_COMMENT = re.compile(rf"{CODE_FENCE_PATTERN}|^<!--.*?-->", re.MULTILINE | re.DOTALL)
+# A comment's search stops at the next one, so that unclosed comments do not each read the file.
+_COMMENT_PATTERN = r"^<!--(?:(?!^<!--).)*?-->"
+_CODE_OR_COMMENT = re.compile(f"{CODE_FENCE_PATTERN}|{_COMMENT_PATTERN}", re.MULTILINE | re.DOTALL)
 # Matches "## Title", "- item" or "1. item". An item includes the indented lines that follow it,
 # because a formatter may have wrapped it.
 _HEADING_OR_ITEM = re.compile(

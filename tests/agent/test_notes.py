@@ -1,5 +1,7 @@
 """Loading GEMINI.md, and writing a rule into it."""
 
+import time
+
 import pytest
 
 from copilot.domain.errors import UsageError
@@ -32,6 +34,14 @@ def test_home_comes_first_and_then_the_project_from_its_root_down(write):
     ]
     project = write({name: name for name in [*names, "GEMINI.md", "project/other/GEMINI.md"]})
     assert load_notes(project / "a", project / "a" / "b").text.split() == names
+
+
+def test_comments_that_are_never_closed_do_not_make_rules_slow_to_read(write):
+    project = write({"project/GEMINI.md": "<!--\n" * 20_000 + "## Learned rules\n- Wait for it."})
+    notes = load_notes(project)
+    started = time.process_time()
+    assert [rule.text for rule in parse_rules(notes)] == ["Wait for it."]
+    assert time.process_time() - started < 1
 
 
 def test_without_git_the_environment_s_folder_is_the_root(write, isolated):

@@ -33,6 +33,14 @@ def test_an_alert_gives_its_references(case):
     assert {name: value for name, value in actual.items() if value not in (None, [])} == expected
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["dag_id=a map_index=", "<TaskInstance: a.b run map_index=", "dag_id=a /tasks/b/mapped/"],
+)
+def test_a_number_too_long_for_a_map_index_is_ignored(text):
+    assert parse_alert_references(text + "9" * 5000).map_index is None
+
+
 @settings(derandomize=True, database=None, deadline=None, max_examples=300)
 @given(st.sampled_from(ALERTS), st.integers(0, 300), st.text("/.:@%&=\"'` -a1\n", max_size=6))
 def test_no_damage_makes_a_region_that_could_change_a_host(case, position, damage):
