@@ -1,6 +1,6 @@
 """Checks the tasks that ran after wrong data was written, where lineage does not clear them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
 
@@ -11,12 +11,14 @@ from copilot.evidence.run_history import RunHistory, get_end_time, get_start_tim
 from copilot.evidence.run_identity import have_same_parent
 from copilot.remediation.planned_jobs import writes_nothing
 from copilot.triage.data.request import Contents, request_contents
-from copilot.triage.data.task_order import list_later_tasks
+from copilot.triage.data.task_order import list_later_tasks, list_other_writers
 from copilot.workspace.workspace import WorkspaceConnection
 from tools.actions.plan import VerificationCheck
 from tools.names import shorten_table_name
 from tools.records import Run
 from tools.records.measures import ContentsRequest
+
+_MAX_UNLINKED_TABLES = 20
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,34 @@ class LaterTaskChecker:
     async def check_tasks(self) -> list[LaterTaskCheck]:
         """Return a check for each later task that may have read the wrong tables."""
         results = []
-        for task in list_later_tasks(self.tables, self.history):
+        later_tasks = list_later_tasks(self.tables, self.history)
+        for task in later_tasks:
             result = await self._check_task(task)
             if result:
                 results.append(result)
-        return results
+        checked = {table for task in later_tasks for table in task.outputs}
+        return results + await self._check_unlinked_tables(checked)
+
+    async def _check_unlinked_tables(self, checked: Collection[str]) -> list[LaterTaskCheck]:
+        """Look for a fault on the bad days in other DAGs' tables that are in no lineage.
+
+        Nothing says that they were built from the bad rows, so only a fault holds up the recovery.
+        """
+        tasks = list_other_writers(self.tables, self.history)
+        outputs = dict.fromkeys(table for task in tasks for table in task.outputs)
+        tables = [table for table in outputs if table not in checked][:_MAX_UNLINKED_TABLES]
+        tool_client = self.connection.tool_client
+        lineage = await fetch_lineage(tool_client, upstream_of=tables, downstream_of=tables)
+        linked = {table for link in lineage.links for table in (link.source, link.target)}
+        unlinked = [table for table in tables if table not in linked]
+        if not unlinked or not self.days:
+            return []
+        contents = await self._compare_days(unlinked)
+        return [_describe_fault(contents)] if contents.path else []
+
+    async def _compare_days(self, tables: Sequence[str]) -> Contents:
+        request = ContentsRequest(tables=tuple(tables), days=tuple(self.days), is_day_exact=True)
+        return await request_contents(request, self.connection.tool_client)
 
     async def _check_task(self, task: Run) -> LaterTaskCheck | None:
         if not task.outputs:
@@ -60,15 +85,9 @@ class LaterTaskChecker:
         tables = await self._list_exposed_tables(task)
         if not tables:
             return None
-        request = ContentsRequest(tables=tuple(tables), days=tuple(self.days), is_day_exact=True)
-        contents = await request_contents(request, self.connection.tool_client)
+        contents = await self._compare_days(tables)
         if contents.path:
-            fault = contents.path[-1]
-            name = shorten_table_name(fault.table)
-            return LaterTaskCheck(
-                VerificationCheck(passed=False, text=fault.text.removesuffix(".")),
-                f"Correct {name}. Its task ran after the wrong data was written.",
-            )
+            return _describe_fault(contents)
         unchecked = [table for table in tables if not _were_days_compared(table, contents)]
         names = ", ".join(map(shorten_table_name, unchecked or tables))
         if unchecked:
@@ -85,7 +104,7 @@ class LaterTaskChecker:
         lineage = await fetch_lineage(self.connection.tool_client, upstream_of=task.outputs)
         exposed = []
         for table in task.outputs:
-            ancestors = lineage.traverse([table], "upstream")
+            ancestors = [*lineage.traverse([table], "upstream"), *task.inputs]
             if not lineage.list_parents(table) or not set(self.tables).isdisjoint(ancestors):
                 exposed.append(table)
         return exposed
@@ -134,6 +153,15 @@ class LaterTaskChecker:
             for writer in self.history.list_writers(table)
             if have_same_parent(task, writer)
         )
+
+
+def _describe_fault(contents: Contents) -> LaterTaskCheck:
+    fault = contents.path[-1]
+    name = shorten_table_name(fault.table)
+    return LaterTaskCheck(
+        VerificationCheck(passed=False, text=fault.text.removesuffix(".")),
+        f"Correct {name}. Its task ran after the wrong data was written.",
+    )
 
 
 def _were_days_compared(table: str, contents: Contents) -> bool:

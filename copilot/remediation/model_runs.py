@@ -6,14 +6,13 @@ from collections.abc import Collection, Sequence
 from copilot.domain.report import Diagnosis, Report
 from copilot.evidence.client import ToolClient
 from copilot.evidence.lineage import LineageGraph, fetch_lineage, is_table
+from copilot.evidence.model_runs import fetch_model_runs
 from copilot.evidence.run_history import RunHistory
 from copilot.evidence.table_history import read_table_state
 from copilot.triage.finding import Finding
 from copilot.triage.scope import widen
 from copilot.triage.scope.inventory import Inventory, build_inventory
 from copilot.triage.scope.situation import build_situation
-from tools.actions.dbt import read_model_name
-from tools.records import Run
 
 _MAX_COUNTED_TABLES = 30
 
@@ -36,11 +35,7 @@ async def build_finding_for_tables(
 ) -> Finding | None:
     """Return a finding for the tables' models, in this order, if the first one last succeeded."""
     inventory = await widen.include_table_writers(tables, inventory, tool_client)
-    runs = []
-    for table in tables:
-        model_run = await _fetch_model_run(inventory.history.list_writers(table), tool_client)
-        if model_run:
-            runs.append(model_run)
+    runs = await fetch_model_runs(tables, inventory.history, tool_client)
     if not runs or runs[0].state != "succeeded":
         return None
     situation = await build_situation(runs[0], inventory, tool_client)
@@ -92,14 +87,3 @@ async def _list_stale_tables(
 def _list_dated_inputs(table: str, lineage: LineageGraph, dated: Collection[str]) -> list[str]:
     """Return the table's ancestors that have days. A view between them may not be counted."""
     return [name for name in lineage.traverse([table], "upstream")[1:] if name in dated]
-
-
-async def _fetch_model_run(writers: Sequence[Run], tool_client: ToolClient) -> Run | None:
-    """Return the newest run of the table's model. Its tests are listed as writers too."""
-    for writer in writers:
-        if not writer.traits.runs_models:
-            continue
-        for run in await tool_client.fetch(Run, "describe_run", run=writer.id):
-            if read_model_name(run):
-                return run
-    return None

@@ -20,6 +20,7 @@ from copilot.remediation.rerun_safety import (
 from copilot.remediation.table_checks import check_rows_and_duplicates
 from copilot.remediation.vetting import with_advisory, with_cautions, with_digest
 from copilot.remediation.writes import WritePlanner
+from copilot.triage.data.task_order import list_tables_written_before
 from copilot.triage.origin.duplicates import check_inputs_for_duplicates
 from copilot.triage.scope.inventory import fetch_run_history
 from copilot.workspace.workspace import WorkspaceConnection
@@ -184,19 +185,38 @@ async def _check_inputs(jobs: Sequence[PlannedJob], planner: WritePlanner) -> li
     rewritten = {target.write.table for job in jobs for target in job.targets}
     other_inputs = [table for job in jobs for table in job.inputs if table not in rewritten]
     tables = dict.fromkeys([*run.inputs, *other_inputs])
+    task = planner.situation.task or run
+    earlier_outputs = list_tables_written_before(task, planner.history)
+    likely_inputs = [table for table in earlier_outputs if table not in {*tables, *rewritten}]
+    await _refuse_doubled_tables(likely_inputs, planner, reader=task.job)
     inputs = await asyncio.gather(*map(planner.read_table, tables))
+    refusal = await _find_duplicates(inputs, planner)
+    if refusal:
+        raise PreconditionError(refusal)
+    if not inputs or any(state.partitions for state in inputs):
+        return []
+    names = ", ".join(shorten_table_name(state.name) for state in inputs)
+    return [f"No daily row counts are known for {names}, so duplicates were not checked there."]
+
+
+async def _refuse_doubled_tables(tables: Sequence[str], planner: WritePlanner, reader: str) -> None:
+    """Raise `PreconditionError` if a table that an earlier task wrote holds duplicates."""
+    states = await asyncio.gather(*map(planner.read_table, tables))
+    refusal = await _find_duplicates(states, planner)
+    if refusal:
+        raise PreconditionError(f"{reader} may read what the task before it wrote. {refusal}")
+
+
+async def _find_duplicates(inputs: Sequence[TableState], planner: WritePlanner) -> str | None:
+    """Return why a rerun must not read these tables, or None if none has duplicates."""
+    run = planner.situation.run
     checks = []
     for state in inputs:
         for day in _list_days_read(run, state):
             reader = run.model_copy(update={"inputs": (state.name,), "partition": day})
             checks.append(check_inputs_for_duplicates(reader, [state], planner.tool_client))
-    for result in await asyncio.gather(*checks):
-        if result.refusal:
-            raise PreconditionError(result.refusal)
-    if not inputs or any(state.partitions for state in inputs):
-        return []
-    names = ", ".join(shorten_table_name(state.name) for state in inputs)
-    return [f"No daily row counts are known for {names}, so duplicates were not checked there."]
+    results = await asyncio.gather(*checks)
+    return next((result.refusal for result in results if result.refusal), None)
 
 
 def _list_days_read(run: Run, state: TableState) -> list[date]:

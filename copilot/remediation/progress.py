@@ -9,6 +9,7 @@ from copilot.domain.report import Recovery
 from copilot.evidence.client import ToolClient
 from copilot.evidence.lineage import fetch_lineage
 from copilot.evidence.run_history import RunHistory, get_end_time, get_start_time
+from copilot.evidence.table_history import TableState
 from copilot.ledger.rows import ProposalRecord
 from copilot.remediation.expiry import PROPOSAL_LIFETIME
 from copilot.remediation.planned_jobs import find_linked_task
@@ -204,6 +205,10 @@ async def _check_table(
         return VerificationCheck(passed=False, text=text)
     if is_written:
         return await check_rows_and_duplicates(planner, write)
+    if not write.partition and not state.read_error:
+        stale_check = _check_whole_table_was_written(state, fixed_at, planner.situation)
+        if stale_check:
+            return stale_check
     # Only BigQuery records every write. Elsewhere the time comes from jobs that reported theirs.
     is_in_bigquery = state.table is not None and state.table.system == "bigquery"
     last_write = state.find_last_write_time(write.partition) if is_in_bigquery else None
@@ -211,6 +216,26 @@ async def _check_table(
         text = f"{shorten_table_name(table)} has not been written since the fix"
         return VerificationCheck(passed=False, text=text)
     return await check_rows(planner, write)
+
+
+def _check_whole_table_was_written(
+    state: TableState, fixed_at: datetime, situation: Situation
+) -> VerificationCheck | None:
+    """Return a check that does not pass, unless the table was written after the fix.
+
+    A table with no day to count has its old rows whether or not it was rebuilt.
+    """
+    write_times = [run.ended for run in state.writers if run.state == "succeeded"]
+    write_times.append(state.find_last_write_time(None))
+    last_write = max(filter(None, write_times), default=None)
+    name = shorten_table_name(state.name)
+    if last_write and last_write < fixed_at:
+        return VerificationCheck(passed=False, text=f"{name} has not been written since the fix")
+    # Any later task of the DAG run may write it, and that run has to be green.
+    if last_write is None and situation.task is None:
+        text = f"{name} has no day to count, and no run is recorded as rebuilding it"
+        return VerificationCheck(passed=None, text=text)
+    return None
 
 
 def _find_fix_time(first_step: ProposalRecord, history: RunHistory) -> datetime:

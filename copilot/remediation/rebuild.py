@@ -7,12 +7,14 @@ from collections.abc import Sequence
 
 from copilot.domain.report import Origin, Proposal, Recovery, Report
 from copilot.evidence.run_history import RunHistory, get_start_time, list_latest_runs
+from copilot.evidence.table_history import read_table_state
 from copilot.ledger.rows import ProposalRecord
 from copilot.ledger.store import Ledger
 from copilot.remediation.bulk.offering import BulkOfferer
 from copilot.remediation.later_tasks import LaterTaskChecker
 from copilot.remediation.source_reloads import describe_reload
 from copilot.remediation.steps import describe_check_again
+from copilot.remediation.table_checks import describe_odd_count
 from copilot.remediation.wrong_data import describe_wait, list_affected_days
 from copilot.triage.data.commits import list_sql_changes, list_sql_edits
 from copilot.triage.data.request import Contents, request_contents
@@ -113,12 +115,23 @@ class DataRebuilder:
             reason = check.limit if check else contents.error
             return VerificationCheck(passed=None, text=f"{name} was not checked: {reason}")
         if "rows" in check.measures:
-            return VerificationCheck(passed=True, text=f"{name} is in its usual range")
+            text = f"{name} is in its usual range{await self._describe_odd_counts(table)}"
+            return VerificationCheck(passed=True, text=text)
         text = f"{name} has no {' or '.join(check.measures)}, and no days to compare"
         # A summary can hold totals of the wrong rows, though its own key is sound.
         if table != self._first_table and not await self._was_rebuilt(table):
             return VerificationCheck(passed=None, text=f"{text}. No run has rebuilt it since")
         return VerificationCheck(passed=True, text=text)
+
+    async def _describe_odd_counts(self, table: str) -> str:
+        """Return a clause for the newest corrected day whose count is far from usual, if any."""
+        first_day = min(self._days, default=None)
+        state = await read_table_state(self._tool_client, table, [], back_to=first_day)
+        for day in self._days:
+            comparison = describe_odd_count(state, day)
+            if comparison:
+                return f", though {day} has {state.rows_by_day[day]:,} rows{comparison}"
+        return ""
 
     async def _was_rebuilt(self, table: str) -> bool:
         """Return whether a run that began after the diagnosis has written the table."""

@@ -1,7 +1,7 @@
 """Checks that a table holds a run's data: new rows, a plausible count, and no duplicates."""
 
 import asyncio
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 
 from copilot.evidence.client import ToolClient
 from copilot.evidence.table_history import TableState
@@ -13,6 +13,8 @@ from tools.names import shorten_table_name
 # A row count is plausible between these multiples of the expected count.
 _LOWEST_RATIO = 0.5
 _HIGHEST_RATIO = 1.7
+_NOTABLE_CHANGE = 0.2
+_STEADY_MARGIN = 0.02
 
 
 async def check_rows(
@@ -38,7 +40,20 @@ async def check_rows(
         problem = await _find_volume_problem(planner, state, write.day)
         if problem:
             return VerificationCheck(passed=False, text=f"{count_text}, {problem}")
+        count_text += describe_odd_count(state, write.day)
     return VerificationCheck(passed=True, text=count_text)
+
+
+def describe_odd_count(state: TableState, day: date) -> str:
+    """Return a clause that compares the day's count with the usual one, if they are far apart."""
+    volume = state.measure_volume(day)
+    if volume is None:
+        return ""
+    change = volume.rows / volume.usual_rows - 1
+    if abs(change) < _NOTABLE_CHANGE:
+        return ""
+    direction = "above" if change > 0 else "below"
+    return f", {abs(change):.0%} {direction} its usual {volume.usual_rows:,}"
 
 
 async def check_duplicates(
@@ -70,6 +85,8 @@ async def check_rows_and_duplicates(
 async def _find_volume_problem(planner: WritePlanner, state: TableState, day: date) -> str | None:
     """Return why the day's count is implausible, or None if it is plausible."""
     volume = state.measure_volume(day)
+    if volume and volume.change is None and day < datetime.now(UTC).date():
+        volume = state.measure_outlier(day)
     if volume is None or volume.change is None:
         return None
     loads = state.list_repeated_loads(day)
@@ -83,6 +100,9 @@ async def _find_volume_problem(planner: WritePlanner, state: TableState, day: da
         input_volume = input_state.measure_volume(run.partition or day)
         if input_volume:
             expected_ratios.append(input_volume.rows / input_volume.usual_rows)
+    # A steady table has lost rows long before it has lost half of them.
+    if volume.is_outlier and min(expected_ratios) > 1 - _STEADY_MARGIN:
+        return f"but steadily has about {volume.usual_rows:,}"
     lowest = _LOWEST_RATIO * min(expected_ratios)
     highest = _HIGHEST_RATIO * max(expected_ratios)
     if lowest < volume.rows / volume.usual_rows < highest:

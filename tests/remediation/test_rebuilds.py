@@ -143,6 +143,69 @@ def test_late_data_recovers_after_dbt_has_replaced_the_incidents_run(site):
     assert site.run("resume", report["incident"])["recovery"]["state"] == "recovered"
 
 
+def add_summary_model(site):
+    """Add a model after clean.visits whose table has no days."""
+    site.query("CREATE TABLE clean.totals AS SELECT count(*) AS visits FROM clean.visits")
+    path = site.folder / "site/target/manifest.json"
+    manifest = json.loads(path.read_text())
+    manifest["nodes"]["model.site.totals"] = {
+        "relation_name": "lake.clean.totals",
+        "config": {"materialized": "table"},
+        "depends_on": {"nodes": [MODEL]},
+    }
+    path.write_text(json.dumps(manifest))
+    add_summary_result(site.folder / "site/target/run_results.json")
+
+
+def add_summary_result(path):
+    content = json.loads(path.read_text())
+    content["results"].append(content["results"][0] | {"unique_id": "model.site.totals"})
+    path.write_text(json.dumps(content))
+
+
+@pytest.mark.parametrize("models", ["clean_visits", "clean_visits,totals"])
+def test_a_table_without_days_has_not_recovered_until_it_is_rebuilt(site, models):
+    site.load(1)
+    site.write_results("site/target/run_results.json", NOON - timedelta(hours=11))
+    add_summary_model(site)
+    report = site.run("diagnose", f"clean.visits is missing {day(1)}")
+    assert report["proposals"], report["summary"]
+    assert report["proposals"][0]["argv"][2] == "--select=clean_visits totals"
+    site.write_results("site/next.txt", NOON + timedelta(minutes=1))
+    if "totals" in models:
+        add_summary_result(site.folder / "site/next.txt")
+    else:
+        site.run("reject", report["incident"])
+        report = site.run("propose", report["incident"], REBUILD, f"models={models}")
+    state = site.approve(report)["recovery"]["state"]
+    assert state == ("recovered" if "totals" in models else "unfinished")
+
+
+def test_a_script_may_leave_its_other_tables_as_they_were(site):
+    write_log(site.folder, 1, f"ERROR fetch failed\n{TRACEBACK}")
+    site.query("CREATE TABLE raw.exits AS SELECT id, dt + 1 AS dt FROM raw.visits")
+    site.configure(writes='["raw.visits", "raw.exits"]\nrepeatable = true')
+    assert states(site.approve(site.run("diagnose")))[0] == ("script.reload", "verified")
+
+
+@pytest.mark.parametrize(
+    ("noise", "state", "text"),
+    [(0, "unfinished", "steadily has about 200"), (12, "recovered", "below its usual")],
+)
+def test_a_short_day_is_shown_against_the_usual_count(site, noise, state, text):
+    site.query(f"""
+        INSERT INTO raw.visits SELECT id, dt - 13 FROM raw.visits;
+        DELETE FROM raw.visits WHERE id < {noise} * (dayofyear(dt) * 3 % 5);
+        {BUILD}
+    """)
+    incident = site.run("diagnose")["incident"]
+    site.load(1)
+    site.query(f"DELETE FROM raw.visits WHERE dt = '{day(1)}' AND id >= 130")
+    recovery = site.approve(site.run("resume", incident))["recovery"]
+    assert recovery["state"] == state
+    assert text in str(recovery["checks"])
+
+
 def test_a_verified_load_is_followed_by_the_stale_models(site):
     write_log(site.folder, 1, f"ERROR fetch failed\n{TRACEBACK}")
     report = site.approve(site.run("diagnose"))

@@ -8,6 +8,7 @@ import pytest
 import time_machine
 
 from tests.support.fakes.airflow import FakeAirflow2
+from tests.support.repositories import commit
 from tests.support.timed_runs import DAY, task
 
 NOON = datetime.combine(datetime.now(UTC).date(), time(12), UTC)
@@ -65,6 +66,7 @@ class Library:
     def declare(self, *tasks, **others):
         tables = {name: TASK_TABLES[name] for name in tasks} | others
         lines = ["[estate]", f'airflow = "{self.airflow.url}"', 'warehouse = "library.duckdb"']
+        lines += ['repository = "."'] if (self.folder / ".git").exists() else []
         lines += ['dbt = "."', *(f"task_tables.{name} = {tables[name]}" for name in tables)]
         (self.folder / "sre-copilot.toml").write_text("\n".join(lines))
         self._cli("trust")
@@ -106,6 +108,45 @@ def test_wrong_data_has_not_recovered_until_a_later_tasks_table_has(library):
     assert "billing.branch_fines" in recovery["to_do"][0]
     library.query(POST)
     assert library.run("resume", incident)["recovery"]["state"] == "recovered"
+
+
+def move_posting_to_own_dag(library, command=""):
+    for instance in library.airflow.task_instances:
+        if instance["task_id"] == "post_fines":
+            instance.update(dag_id="billing", rendered_fields={"bash_command": command})
+
+
+def test_another_dags_table_of_unknown_lineage_must_not_hold_the_fault(library):
+    move_posting_to_own_dag(library)
+    incident = library.diagnose_and_correct()
+    recovery = library.run("resume", incident)["recovery"]
+    assert recovery["state"] == "unfinished"
+    assert "billing.branch_fines" in recovery["to_do"][0]
+    library.query(POST)
+    assert library.run("resume", incident)["recovery"]["state"] == "recovered"
+
+
+COPY = "INSERT INTO billing.branch_fines SELECT * FROM main.dues WHERE day ="
+
+
+@pytest.mark.parametrize(
+    ("command", "code", "is_linked"),
+    [
+        ("python /opt/jobs/post.py", f"db.execute(f\"{COPY} '{{days[0]}}'\")", True),
+        ("python3 -m jobs.post", f'SQL = """\n  {COPY} %(day)s\n"""', True),
+        ("python /opt/jobs/post.py", f'"""{COPY} 1"""\n# {COPY} 1', False),
+    ],
+)
+def test_the_sql_in_a_tasks_program_is_lineage(library, command, code, is_linked):
+    commit(library.folder, {"jobs/post.py": code}, when=NOON - 60 * DAY)
+    library.declare("load_loans", "transform")
+    move_posting_to_own_dag(library, command)
+    library.query(SCALE.format(1000), BUILD, POST)
+    report = library.run("diagnose", "main.dues looks wrong")
+    assert ("library.billing.branch_fines" in report["impact"]) == is_linked
+    if is_linked:
+        report = library.run("diagnose", "billing.branch_fines looks wrong")
+        assert report["origin"]["asset"] == "library.raw.loans"
 
 
 @pytest.mark.parametrize("tables", [{}, {"post_fines": ["ledger.elsewhere"]}])

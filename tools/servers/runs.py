@@ -20,9 +20,8 @@ from tools.sources.parsers import dataproc
 _EarlierRuns = Annotated[int, Field(ge=1, le=10)]
 
 
-def build_server(sources: SourceSet) -> MCPServer:
+def build_server(sources: SourceSet, linker: TaskLinker) -> MCPServer:
     """Return the `runs` server."""
-    linker = TaskLinker(sources)
 
     async def list_runs(
         *,

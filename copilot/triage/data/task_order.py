@@ -29,9 +29,48 @@ async def list_possible_inputs(
     return [name for name in earlier_tables if lineage.list_parents(name)]
 
 
+def list_tables_written_before(task: Run, history: RunHistory) -> list[str]:
+    """Return the tables of the nearest earlier tasks in the DAG run that write any."""
+    if not task.traits.is_orchestrator:
+        return []
+    siblings = {other.job: other for other in _list_good_siblings(task, history)}
+    jobs = list(task.upstream or history.find_listed(task).upstream)
+    if not jobs:
+        # Without the DAG's shape, the order in time is all that is known.
+        start = get_start_time(task)
+        jobs = [job for job, other in siblings.items() if get_end_time(other) <= start]
+    tables: list[str] = []
+    # The list grows while it is read, to pass over sensors and other tasks without a table.
+    for job in jobs:
+        earlier = siblings.get(job)
+        if earlier and earlier.outputs:
+            tables += earlier.outputs
+        elif earlier:
+            jobs.extend(other for other in earlier.upstream if other not in jobs)
+    return list(dict.fromkeys(tables))
+
+
+def list_other_writers(tables: Collection[str], history: RunHistory) -> list[Run]:
+    """Return a run of each task, in any DAG, that wrote other tables after these were written."""
+    writers = [run for table in tables for run in history.list_writers(table)]
+    first_write = min(map(get_end_time, writers), default=None)
+    by_name: dict[str, Run] = {}
+    for task in history.runs:
+        if not (task.traits.is_orchestrator and task.state == "succeeded" and task.outputs):
+            continue
+        is_later = first_write is None or get_start_time(task) >= first_write
+        if is_later and set(tables).isdisjoint(task.outputs):
+            by_name.setdefault(task.full_name, task)
+    return list(by_name.values())
+
+
 def list_later_tasks(tables: Collection[str], history: RunHistory) -> list[Run]:
-    """Return a run of each task that followed a writer of the tables, and writes none of them."""
+    """Return a run of each task that read the tables or followed their writer, and writes none."""
     by_job: dict[str, Run] = {}
+    for task in history.runs:
+        is_reader = task.traits.is_orchestrator and not set(tables).isdisjoint(task.inputs)
+        if is_reader and task.state == "succeeded" and set(tables).isdisjoint(task.outputs):
+            by_job.setdefault(task.job, task)
     # A writer that was cleared alone is the last task of its DAG run, so every DAG run is used.
     writers = [run for table in tables for run in history.list_writers(table)]
     for writer in writers:

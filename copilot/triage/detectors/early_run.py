@@ -1,11 +1,13 @@
 """Detects a job that succeeded on little or no data, because its input arrived after it ran."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
 
 from copilot.domain.report import Diagnosis, Origin
 from copilot.evidence.citations import cite
+from copilot.evidence.model_runs import fetch_model_runs
 from copilot.evidence.run_history import get_start_time
 from copilot.evidence.table_history import TableState
 from copilot.triage.detectors.base import HealthDetector
@@ -120,5 +122,14 @@ async def explain_early_run(health: HealthContext, early_run: EarlyRun) -> Findi
         advice=[f"Run {run.job} again, and then rebuild the affected tables in order."],
     )
     situation = await build_situation(run, health.inventory, health.tool_client)
-    ready_situation = situation.model_copy(update={"has_input_arrived": True})
-    return health.build_finding(diagnosis, situation=ready_situation)
+    later_models = await _fetch_later_models(health, run, diagnosis.impact)
+    changes = {"has_input_arrived": True, "blocked_runs": (*situation.blocked_runs, *later_models)}
+    return health.build_finding(diagnosis, situation=situation.model_copy(update=changes))
+
+
+async def _fetch_later_models(health: HealthContext, run: Run, impact: Sequence[str]) -> list[Run]:
+    """Return the runs of the other affected models, which dbt builds only if they are selected."""
+    if not run.traits.runs_models:
+        return []
+    tables = [table for table in impact if table not in run.outputs]
+    return await fetch_model_runs(tables, health.inventory.history, health.tool_client)

@@ -466,3 +466,18 @@ def test_a_plan_goes_on_when_its_first_run_shows_which_tables_it_writes(
     assert shop.ran == ["transform"] * 3
     assert report["recovery"]["state"] == "recovered"
     assert "No table could be counted" not in str(report["recovery"]["to_do"])
+
+
+@pytest.mark.parametrize("is_doubled", [True, False])
+def test_a_retry_is_refused_if_an_earlier_tasks_table_is_doubled(shop, diagnose, is_doubled):
+    shop.tasks = {
+        "load": shop.tasks["load"],
+        "pause": ("EmptyOperator", {}),
+        "send": ("BashOperator", {"bash_command": "send DAY"}),
+    }
+    shop.fail_at("send")
+    if is_doubled:
+        shop.fill(RAW)
+    report = diagnose("send", estate__task_tables__load=["raw.orders"], estate__repeatable=["send"])
+    assert len(report["proposals"]) == (0 if is_doubled else 1)
+    assert ("raw.orders has duplicates" in str(report["denied"])) == is_doubled

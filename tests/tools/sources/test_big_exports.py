@@ -7,6 +7,7 @@ import random
 import pytest
 from mcp import Client
 
+from tools.analysis.task_tables.linker import TaskLinker
 from tools.servers import runs
 from tools.sources.base import SourceSet
 from tools.sources.exports import entry_store
@@ -135,7 +136,7 @@ async def test_a_batch_gets_its_details_when_it_is_described(tmp_path, runtime, 
     path = tmp_path / "batches.json"
     path.write_text(json.dumps(batch))
     sources = SourceSet([ExportsSource([ExportFile(path, path.name)])], is_live=False)
-    async with Client(runs.build_server(sources)) as client:
+    async with Client(runs.build_server(sources, TaskLinker(sources))) as client:
         reply = await client.call_tool("describe_run", {"run": "orders"})
     (run,) = reply.structured_content["items"]
     assert (run["state"], run["details"]) == ("failed", expected)

@@ -1,14 +1,17 @@
 """Gives each task the tables that it writes, and each dbt model the task that ran it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from typing import NamedTuple
+from itertools import product
+from typing import Literal, NamedTuple
 
 from tools.analysis.task_tables.dbt_models import LoggedModels
+from tools.analysis.task_tables.lineage import TaskLineage
 from tools.analysis.task_tables.reader import TaskReader
+from tools.analysis.task_tables.sql_files import SqlTables
 from tools.names import slugify
 from tools.records import Run, WriteMode, time_sort_key
 from tools.sources.base import SourceSet
@@ -37,6 +40,8 @@ class _TaskTables:
     modes: dict[str, WriteMode | None]
     """How the task writes each of its outputs."""
     inputs: Sequence[str]
+    links: Sequence[tuple[str, str]]
+    """Each input, with an output that is known to be built from it."""
     is_complete: bool
     day_offset: timedelta
     """The day that it writes, minus the day that its arguments name."""
@@ -63,6 +68,7 @@ class TaskLinker:
         ]
         self._reader = TaskReader(sources.sources)
         self._linked_runs: dict[str, Run] = {}
+        self.lineage = TaskLineage()
 
     def link(self, runs: Sequence[Run]) -> list[Run]:
         """Return the runs, with the tables of tasks and the hosts of models filled in."""
@@ -121,6 +127,7 @@ class TaskLinker:
             tables = self._combine(instances, logged, outlets, inlets=inlets, declared=declared)
             if tables:
                 tables_by_task[key] = tables
+                self.lineage.add_links(tables.links, where=instances[0].where)
         return tables_by_task
 
     def _combine(
@@ -130,20 +137,25 @@ class TaskLinker:
         outlets: Sequence[str | None],
         *,
         inlets: Sequence[str],
-        declared: Sequence[str],
+        declared: Sequence[str] | None,
     ) -> _TaskTables | None:
         """Return what dbt, SQL files, outlets and settings say that a task writes, if anything."""
         named_model = self._find_named_model(instances)
         if named_model:
             logged = LoggedModels((named_model,), is_complete=True)
         modes = {model.table: model.write_mode for model in logged.models}
-        for table in filter(None, [*outlets, *declared]):
+        for table in filter(None, [*outlets, *(declared or ())]):
             model = self._reader.models.find_by_table(table)
             modes.setdefault(table, model.write_mode if model else None)
-        in_sql = self._reader.read_sql_tables(_list_sql_files(instances))
+        in_sql = self._reader.read_sql_tables(_list_files(instances, "sql_files"))
         for table, mode in in_sql.modes.items():
             modes[table] = modes.get(table) or mode
-        if not modes and not inlets:
+        in_python = self._reader.read_python_tables(_list_files(instances, "python_files"))
+        # Several tasks may share a program that writes several tables.
+        if not modes and len(in_python.modes) == 1 and declared is None:
+            # Its other code may delete rows first, so the SQL does not show how it writes.
+            modes = dict.fromkeys(in_python.modes)
+        if not modes and not inlets and not in_python.inputs:
             return None
 
         dbt_use = _find_dbt_use(instances)
@@ -155,10 +167,14 @@ class TaskLinker:
             # The program that runs a SQL file may write other tables too.
             is_complete = bool(outlets) and all(outlets)
         parents = [parent for model in logged.models for parent in model.parents]
-        parents += [*in_sql.inputs, *inlets]
+        parents += [*in_sql.inputs, *inlets, *_list_inputs_of(modes, in_python)]
+        links = [*in_sql.links, *in_python.links]
+        if len(modes) == 1 and not logged.models:
+            links += product(inlets, modes)
         return _TaskTables(
             modes=modes,
             inputs=[table for table in dict.fromkeys(parents) if table not in modes],
+            links=links,
             is_complete=is_complete,
             day_offset=self._measure_day_offset(instances, list(modes)),
         )
@@ -196,8 +212,10 @@ class TaskLinker:
         usual = self._reader.read_models_in_log(last_good)
         return LoggedModels((*usual.models, *latest.models), usual.is_complete)
 
-    def _list_declared_tables(self, key: _TaskKey) -> list[str]:
-        names = self._find_declared_names(key.dag, key.task) or []
+    def _list_declared_tables(self, key: _TaskKey) -> list[str] | None:
+        names = self._find_declared_names(key.dag, key.task)
+        if names is None:
+            return None
         return [self._reader.resolve_name(name) or name for name in names]
 
     def _find_declared_names(self, dag: str, task: str) -> list[str] | None:
@@ -236,9 +254,16 @@ def _find_dbt_use(instances: list[Run]) -> str | None:
     return next(filter(None, (task.spec.get("dbt_use") for task in instances)), None)
 
 
-def _list_sql_files(instances: list[Run]) -> list[str]:
-    """Return the SQL files in the task's newest command that names any."""
-    return next(filter(None, (task.spec.get("sql_files") for task in instances)), [])
+def _list_files(instances: list[Run], kind: Literal["sql_files", "python_files"]) -> list[str]:
+    """Return the files of this kind in the task's newest command that names any."""
+    return next(filter(None, (task.spec.get(kind) for task in instances)), [])
+
+
+def _list_inputs_of(outputs: Collection[str], program: SqlTables) -> list[str]:
+    """Return the program's inputs, except those that it reads only to write other tables."""
+    own = {source for source, target in program.links if target in outputs}
+    others = {source for source, _ in program.links} - own
+    return [table for table in program.inputs if table not in others]
 
 
 def _ran_during(model: Run, task: Run) -> bool:

@@ -10,6 +10,7 @@ from typing import TypeVar
 from urllib.parse import unquote
 
 from tools.analysis.task_tables.dbt_models import LoggedModels, ModelIndex
+from tools.analysis.task_tables.embedded_sql import list_embedded_sql
 from tools.analysis.task_tables.sql_files import SqlTables, find_sql_tables
 from tools.names import ends_with_name, slugify
 from tools.records import Run
@@ -62,9 +63,21 @@ class TaskReader:
             scripts = list(filter(None, map(self._read_committed_file, paths[:_MAX_SQL_FILES])))
             if not scripts:
                 return SqlTables()
-            return find_sql_tables("\n;\n".join(scripts), self.resolve_name)
+            return find_sql_tables(scripts, self.resolve_name)
 
         return self._once(tuple(paths), read)
+
+    def read_python_tables(self, paths: Sequence[str]) -> SqlTables:
+        """Return the tables in the SQL strings of those Python files that are committed."""
+
+        def read() -> SqlTables:
+            programs = map(self._read_committed_file, paths[:_MAX_SQL_FILES])
+            scripts = [sql for program in programs for sql in list_embedded_sql(program)]
+            return find_sql_tables(scripts, self.resolve_name) if scripts else SqlTables()
+
+        if not any(source.sql_dialect for source in self._sources):
+            return SqlTables()
+        return self._once(("python", *paths), read)
 
     def _read_committed_file(self, deployed_path: str) -> str:
         """Return the file whose path in the repository is the longest ending of this path."""

@@ -1,6 +1,6 @@
-"""Finds the tables in the SQL files that a task's command names."""
+"""Finds the tables in the SQL that a task's files hold."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tools.records import WriteMode
@@ -13,9 +13,11 @@ class SqlTables:
     modes: dict[str, WriteMode | None] = field(default_factory=dict)
     """How it writes each output. Only appending is certain before a template is filled in."""
     inputs: tuple[str, ...] = ()
+    links: tuple[tuple[str, str], ...] = ()
+    """Each table that a statement reads, with the table which that statement writes."""
 
 
-def find_sql_tables(sql: str, resolve_name: Callable[[str], str | None]) -> SqlTables:
+def find_sql_tables(scripts: Sequence[str], resolve_name: Callable[[str], str | None]) -> SqlTables:
     """Return the tables in templated SQL. `resolve_name` gives a known table's full name."""
     # The SQL parser is slow to load, and most tasks name no SQL file.
     from sqlglot import exp
@@ -28,14 +30,18 @@ def find_sql_tables(sql: str, resolve_name: Callable[[str], str | None]) -> SqlT
 
     statements_by_output: dict[str, list[exp.Expr]] = {}
     named_tables = []
-    for statement in parse_templated_sql(sql) or []:
+    links = []
+    parsed = [statement for sql in scripts for statement in parse_templated_sql(sql) or []]
+    for statement in parsed:
         output = resolve(find_target_table(statement))
         if output:
             statements_by_output.setdefault(output, []).append(statement)
         cte_names = {cte.alias for cte in statement.find_all(exp.CTE)}
         for table in statement.find_all(exp.Table):
-            if table.db or table.name not in cte_names:
-                named_tables.append(resolve(table))
+            name = resolve(table) if table.db or table.name not in cte_names else None
+            named_tables.append(name)
+            if name and output and name != output:
+                links.append((name, output))
 
     modes: dict[str, WriteMode | None] = {}
     for output, statements in statements_by_output.items():
@@ -44,4 +50,4 @@ def find_sql_tables(sql: str, resolve_name: Callable[[str], str | None]) -> SqlT
         appends = only_inserts and set(list_write_modes(statements, "")) == {"append"}
         modes[output] = "append" if appends else None
     inputs = [table for table in dict.fromkeys(named_tables) if table and table not in modes]
-    return SqlTables(modes, tuple(inputs))
+    return SqlTables(modes, tuple(inputs), tuple(dict.fromkeys(links)))

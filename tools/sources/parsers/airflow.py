@@ -16,6 +16,7 @@ from tools.sources.parsers.task_commands import (
     find_dbt_use,
     find_task_day,
     list_arguments,
+    list_python_files,
     list_sql_files,
 )
 from tools.sources.parsers.times import parse_timestamp
@@ -82,6 +83,9 @@ def parse_task_instance(item: dict[str, Any], where: str) -> Iterator[Run]:
         spec["dbt_use"] = dbt_use
     elif sql_files := list_sql_files(fields):
         spec["sql_files"] = sql_files
+    python_files = list_python_files(fields)
+    if python_files:
+        spec["python_files"] = python_files
     yield Run(
         where=where,
         id=format_task_id(item),

@@ -20,6 +20,8 @@ _DBT_OPERATOR = re.compile(r"Dbt(?P<verb>Run(?!Operation)|Build|Seed|Snapshot|Te
 _QUOTED = re.compile(r"""'[^']*'|"[^"$`]*\"""")
 _SEPARATOR = re.compile(r"(?<!>)&|[;|\n`]|\$\(")
 _SQL_FILE = re.compile(r"(?<![\w./-])[\w./-]{1,300}\.sql(?![\w./-])")
+_PYTHON_FILE = re.compile(r"(?<![\w./-])[\w./-]{1,300}\.py(?![\w./-])")
+_PYTHON_MODULE = re.compile(r"\bpython[\d.]* -m ([\w.]{1,300})")
 _ASSIGNMENT = re.compile(r"\w+=")
 _SETUP_PROGRAMS = frozenset({"cd", "export", "set", "source", ".", "echo", "tee", "true"})
 _BUILDING_VERBS = frozenset({"build", "run", "seed", "snapshot"})
@@ -38,6 +40,13 @@ def list_sql_files(fields: Mapping[str, Any]) -> list[str]:
     """Return the paths of the SQL files that a task's arguments name, in order."""
     text = " ".join(list_arguments(fields))
     return list(dict.fromkeys(_SQL_FILE.findall(text)))
+
+
+def list_python_files(fields: Mapping[str, Any]) -> list[str]:
+    """Return the paths of the Python files and modules that a task's command runs."""
+    command = _read_command(fields)
+    modules = [f"{name.replace('.', '/')}.py" for name in _PYTHON_MODULE.findall(command)]
+    return list(dict.fromkeys([*_PYTHON_FILE.findall(command), *modules]))
 
 
 def list_arguments(fields: Mapping[str, Any]) -> list[str]:
