@@ -4,12 +4,16 @@ The copilot never repairs data itself.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from itertools import groupby
 
 from copilot.domain.report import Origin, Proposal, Recovery, Report
 from copilot.evidence.run_history import RunHistory, get_start_time, list_latest_runs
 from copilot.evidence.table_history import read_table_state
 from copilot.ledger.rows import ProposalRecord
 from copilot.ledger.store import Ledger
+from copilot.remediation.adapted_code import Adaptation, find_adaptation, is_own_fault
 from copilot.remediation.bulk.offering import BulkOfferer
 from copilot.remediation.later_tasks import LaterTaskChecker
 from copilot.remediation.source_reloads import describe_reload
@@ -25,7 +29,7 @@ from copilot.workspace.workspace import WorkspaceConnection
 from tools.actions.plan import VerificationCheck
 from tools.names import shorten_table_name
 from tools.records import FaultOrigin, Run
-from tools.records.measures import ContentsRequest
+from tools.records.measures import ContentsRequest, SqlEdit
 
 
 class DataRebuilder:
@@ -44,23 +48,30 @@ class DataRebuilder:
 
     async def advance(self, steps: Sequence[ProposalRecord]) -> Recovery | None:
         """Return the incident's new state, or None if a rebuild has been offered."""
-        contents = await self._check_tables()
+        contents = await self._check_tables(self._tables)
         fault = contents.origin or self._find_lasting_duplicates(contents)
         if fault is None:
-            return await self._judge_clean_tables(contents, steps)
+            return await self._judge_clean_tables(self._tables, contents, steps)
         symptom = contents.path[-1].text if contents.path else "Its key still repeats."
         check = VerificationCheck(passed=False, text=symptom.removesuffix("."))
         inventory = await self._fetch_inventory()
         correction = await self._describe_correction(fault, inventory.history)
         if correction is None:
+            adaptation = await self._find_adaptation(contents)
+            if adaptation:
+                return await self._advance_after_adaptation(adaptation, inventory, steps)
             incident = self._report.incident
             scripts = self._connection.workspace.settings.scripts
             to_do = (describe_wait(incident), *describe_reload(self._report, incident, scripts))
             return Recovery(state="waiting", checks=(check,), to_do=to_do)
         refusal = await self._offer_rebuild(fault.table, correction, inventory, steps)
-        if refusal is None:
-            return None
-        names = ", ".join(map(shorten_table_name, self._list_tables_from(fault.table)))
+        return self._describe_refusal(refusal, fault.table, check, steps) if refusal else None
+
+    def _describe_refusal(
+        self, refusal: str, table: str, check: VerificationCheck, steps: Sequence[ProposalRecord]
+    ) -> Recovery:
+        """Return the state of an incident whose rebuild, from this table on, cannot be offered."""
+        names = ", ".join(map(shorten_table_name, self._list_tables_from(table)))
         return Recovery(
             state="unfinished",
             steps=_list_actions(steps),
@@ -72,26 +83,82 @@ class DataRebuilder:
             ),
         )
 
+    async def _find_adaptation(self, contents: Contents) -> Adaptation | None:
+        if not contents.path or not contents.origin or contents.origin.table != self._first_table:
+            return None
+        return await find_adaptation(
+            contents.path[-1], self._report.impact, self._report.created, self._tool_client
+        )
+
+    async def _advance_after_adaptation(
+        self, adaptation: Adaptation, inventory: Inventory, steps: Sequence[ProposalRecord]
+    ) -> Recovery | None:
+        """Offer to build the adapted models or, once they are built, judge the later tables."""
+        commit = adaptation.newest.commit
+        source = shorten_table_name(self._first_table)
+        correction = f"{source} is as it was, but later code allows for it: {commit.headline}."
+        stale = [
+            table for table in adaptation.adapted if not await self._was_rebuilt(table, commit.time)
+        ]
+        if stale:
+            refusal = await self._offer_rebuild(
+                stale[0], correction, inventory, steps, lookups=adaptation.lookups
+            )
+            text = f"{shorten_table_name(stale[0])} has not been built since {commit.headline}"
+            check = VerificationCheck(passed=False, text=text)
+            return self._describe_refusal(refusal, stale[0], check, steps) if refusal else None
+
+        accept = (
+            f"Later checks will still report the change in {source}. If it is here to stay, run: "
+            f'sre-copilot ask {self._report.incident} "it is intended"'
+        )
+        checks = {}
+        # A search stops at its first shift, so each table gets its own.
+        for table in adaptation.to_check:
+            contents = await self._check_tables([table])
+            if contents.path and is_own_fault(contents.path[0], table):
+                text = contents.path[0].text.removesuffix(".")
+                to_do = (describe_wait(self._report.incident), accept)
+                check = VerificationCheck(passed=False, text=text)
+                return Recovery(state="waiting", checks=(check,), to_do=to_do)
+            checks[table] = contents.checks.get(table)
+        contents = replace(contents, checks={name: own for name, own in checks.items() if own})
+        recovery = await self._judge_clean_tables(adaptation.to_check, contents, steps)
+        check = VerificationCheck(passed=True, text=correction.removesuffix("."))
+        changes = {"checks": (check, *recovery.checks), "to_do": (*recovery.to_do, accept)}
+        return recovery.model_copy(update=changes)
+
     @property
     def _is_from_input(self) -> bool:
         """Whether the fault is extra rows that no change of code explains."""
         return self._report.cause == "duplicate_keys" and self._origin.change != "code_change"
 
-    async def _check_tables(self) -> Contents:
+    async def _check_tables(self, tables: Sequence[str]) -> Contents:
         is_inflated = self._is_from_input and self._report.since is None
         request = ContentsRequest(
-            tables=tuple(reversed(self._tables)),
+            tables=tuple(reversed(tables)),
             columns=(self._origin.column.lower(),) if self._origin.column else (),
             days=tuple(self._days),
             is_day_exact=True,
             asks_for_duplicates=self._report.cause == "duplicate_keys",
             asks_for_nulls=self._report.cause == "null_spike",
             inflated_table=self._first_table if is_inflated else None,
-            edits=await list_sql_edits(
-                [self._first_table], self._tool_client, asked_at=self._report.created
-            ),
+            edits=await self._list_edits_to_measure(),
         )
         return await request_contents(request, self._tool_client)
+
+    async def _list_edits_to_measure(self) -> tuple[SqlEdit, ...]:
+        """Return the edits to the first table's SQL, except a commit and its built revert."""
+        table = self._first_table
+        created = self._report.created
+        edits = await list_sql_edits([table], self._tool_client, asked_at=created)
+        commits = [list(blocks) for _, blocks in groupby(edits, key=lambda edit: edit.commit)]
+        if len(commits) <= 1 or not _is_revert(commits[0], commits[1]):
+            return edits
+        changes = await list_sql_changes(table, [], created.date(), self._tool_client)
+        if not changes or not await self._was_rebuilt(table, changes[0].commit.time):
+            return edits
+        return edits[len(commits[0]) + len(commits[1]) :]
 
     def _find_lasting_duplicates(self, contents: Contents) -> FaultOrigin | None:
         """Return a table whose key still repeats on every day, though its inputs are now sound."""
@@ -119,7 +186,7 @@ class DataRebuilder:
             return VerificationCheck(passed=True, text=text)
         text = f"{name} has no {' or '.join(check.measures)}, and no days to compare"
         # A summary can hold totals of the wrong rows, though its own key is sound.
-        if table != self._first_table and not await self._was_rebuilt(table):
+        if table != self._first_table and not await self._was_rebuilt(table, self._report.created):
             return VerificationCheck(passed=None, text=f"{text}. No run has rebuilt it since")
         return VerificationCheck(passed=True, text=text)
 
@@ -133,18 +200,15 @@ class DataRebuilder:
                 return f", though {day} has {state.rows_by_day[day]:,} rows{comparison}"
         return ""
 
-    async def _was_rebuilt(self, table: str) -> bool:
-        """Return whether a run that began after the diagnosis has written the table."""
+    async def _was_rebuilt(self, table: str, since: datetime) -> bool:
+        """Return whether a run that began after this time has written the table."""
         writers = (await self._fetch_inventory()).history.list_writers(table)
-        return any(
-            run.state == "succeeded" and get_start_time(run) > self._report.created
-            for run in writers
-        )
+        return any(run.state == "succeeded" and get_start_time(run) > since for run in writers)
 
     async def _judge_clean_tables(
-        self, contents: Contents, steps: Sequence[ProposalRecord]
+        self, tables: Sequence[str], contents: Contents, steps: Sequence[ProposalRecord]
     ) -> Recovery:
-        checks = [await self._judge_clean_table(table, contents) for table in self._tables]
+        checks = [await self._judge_clean_table(table, contents) for table in tables]
         to_do = []
         if not all(check.passed for check in checks):
             to_do.append("Check the tables that could not be compared.")
@@ -190,9 +254,18 @@ class DataRebuilder:
         return self._tables[self._tables.index(table) :]
 
     async def _offer_rebuild(
-        self, table: str, correction: str, inventory: Inventory, steps: Sequence[ProposalRecord]
+        self,
+        table: str,
+        correction: str,
+        inventory: Inventory,
+        steps: Sequence[ProposalRecord],
+        *,
+        lookups: Sequence[str] = (),
     ) -> str | None:
-        """Offer to run the table's job again for each bad day, or return why that is refused."""
+        """Offer to run the table's job again for each bad day, or return why that is refused.
+
+        `lookups` are changed seeds or models, which dbt must build first.
+        """
         history = inventory.history
         name = shorten_table_name(table)
         runs = self._list_runs_to_repeat(history.list_writers(table))
@@ -206,23 +279,28 @@ class DataRebuilder:
                 f"A rebuild of {name} was tried or rejected, and it still has the fault. "
                 "An incremental job may need a full refresh to rewrite earlier days."
             )
-        later_runs = await self._fetch_later_runs(table, history)
+        later_runs = await self._fetch_latest_runs(self._list_tables_from(table)[1:], history)
+        lookup_runs = await self._fetch_latest_runs(lookups, history)
         situations = []
         for run in runs:
             situation = await build_situation(run, inventory, self._tool_client)
             # dbt builds the models downstream in the same command.
             blocked_runs = [later for later in later_runs if later.parent_run == run.parent_run]
-            changes = {"correction": correction, "blocked_runs": tuple(blocked_runs)}
+            changes = {
+                "correction": correction,
+                "blocked_runs": tuple(blocked_runs),
+                "tested_runs": tuple(lookup_runs),
+            }
             situations.append(situation.model_copy(update=changes))
         offerer = BulkOfferer(self._report, self._connection, self._ledger)
         offered = await offerer.offer_for_situations(situations)
         return None if isinstance(offered, Proposal) else offered.reason
 
-    async def _fetch_later_runs(self, table: str, history: RunHistory) -> list[Run]:
-        """Return the latest run for each table after this one, with all of its details."""
+    async def _fetch_latest_runs(self, tables: Sequence[str], history: RunHistory) -> list[Run]:
+        """Return the latest run for each table, with all of its details."""
         runs = []
-        for later in self._list_tables_from(table)[1:]:
-            for run in list_latest_runs(history.list_writers(later)):
+        for table in tables:
+            for run in list_latest_runs(history.list_writers(table)):
                 runs += await self._tool_client.fetch(Run, "describe_run", run=run.id)
         return runs
 
@@ -233,6 +311,14 @@ class DataRebuilder:
             return successes[:1]
         by_day = {run.partition: run for run in reversed(successes)}
         return [by_day[day] for day in reversed(self._days) if day in by_day]
+
+
+def _is_revert(newer: Sequence[SqlEdit], older: Sequence[SqlEdit]) -> bool:
+    """Return whether one commit's edits exactly undo another's."""
+    if any(edit.before is None for edit in (*newer, *older)):
+        return False
+    undone = [(str(edit.before).split(), edit.after.split()) for edit in older]
+    return undone == [(edit.after.split(), str(edit.before).split()) for edit in newer]
 
 
 def _list_actions(steps: Sequence[ProposalRecord]) -> tuple[str, ...]:

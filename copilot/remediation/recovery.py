@@ -20,6 +20,7 @@ from copilot.remediation.offers import StepOfferer
 from copilot.remediation.proposer import Proposer
 from copilot.remediation.source_reloads import (
     build_reload_situations,
+    build_task_situations,
     find_usual_reload,
     list_reload_scripts,
 )
@@ -144,11 +145,20 @@ class RecoveryService:
         return self._read_report_unless_refused(incident, offered)
 
     async def propose_usual_reload(self, incident: str) -> Report | None:
-        """Offer the script that loads the late or wrong table again. Return None if none does."""
+        """Offer the script or task that loads the late or wrong table. Return None if none does."""
         report = self.gate.read_report(incident)
         workspace = Workspace.for_incident(incident, self._ledger, read_only=self._read_only)
         action = find_usual_reload(report, workspace.settings.scripts)
-        return await self.propose(incident, Fix(action=action)) if action else None
+        if action:
+            return await self.propose(incident, Fix(action=action))
+        self._ledger.check_integrity(incident)
+        connection = await self._connect(incident)
+        situations = await build_task_situations(report, connection.tool_client)
+        if not situations:
+            return None
+        offerer = BulkOfferer(report, connection, self._ledger)
+        offered = await offerer.offer_for_situations(situations)
+        return self._read_report_unless_refused(incident, offered)
 
     async def _offer_reload(
         self, report: Report, fix: Fix, script: ScriptSettings, connection: WorkspaceConnection

@@ -1,4 +1,4 @@
-"""Finds the runs through which a team's script can load a late or wrong source table again.
+"""Finds the runs through which a script or a task can load a late or wrong source table again.
 
 No run has failed in such an incident, and its own run is that of a later job.
 """
@@ -20,6 +20,8 @@ from tools.actions.script import ScriptSettings
 from tools.names import ends_with_name, shorten_table_name, slugify
 from tools.records import Run
 
+_SAID_READY = "Its input is said to be right now. That has not been checked."
+
 
 def list_reload_scripts(
     diagnosis: Diagnosis, scripts: Sequence[ScriptSettings]
@@ -34,17 +36,19 @@ def list_reload_scripts(
 
 
 def find_usual_reload(diagnosis: Diagnosis, scripts: Sequence[ScriptSettings]) -> str | None:
-    """Return the action of the first such script that answers the cause."""
-    for script in list_reload_scripts(diagnosis, scripts):
-        if diagnosis.cause in script.answers:
-            return script.action_name
-    return None
+    """Return the action of the first such script. One that answers the cause is preferred."""
+    writers = list_reload_scripts(diagnosis, scripts)
+    answering = [script for script in writers if diagnosis.cause in script.answers]
+    if diagnosis.origin and diagnosis.origin.change == "code_change":
+        # Loading the same data with the same code would repeat the fault.
+        writers = []
+    return next((script.action_name for script in [*answering, *writers]), None)
 
 
 def describe_reload(
     diagnosis: Diagnosis, incident: str, scripts: Sequence[ScriptSettings]
 ) -> list[str]:
-    """Return how to get the reload, if a script answers the cause."""
+    """Return how to get the reload, if a script writes the table."""
     action = find_usual_reload(diagnosis, scripts)
     if action is None:
         return []
@@ -85,6 +89,26 @@ async def build_reload_situations(
         outputs = tuple(dict.fromkeys([table, *run.outputs]))
         load = situation.run.model_copy(update={"partition": day, "outputs": outputs})
         situations.append(situation.model_copy(update={"run": load}))
+    return situations
+
+
+async def build_task_situations(report: Report, tool_client: ToolClient) -> list[Situation]:
+    """Return a situation for each green Airflow task that wrote a bad day of the first table."""
+    origin = report.origin
+    if not origin or not origin.asset or origin.change == "code_change" or report.failed_runs:
+        return []
+    inventory = await build_inventory(report.question_scope, tool_client)
+    inventory = await widen.include_table_writers([origin.asset], inventory, tool_client)
+    tasks = [
+        run for run in inventory.history.list_writers(origin.asset) if run.traits.is_orchestrator
+    ]
+    latest_by_day = {task.partition: task for task in reversed(tasks)}
+    situations = []
+    for day in reversed(list_affected_days(report)):
+        task = latest_by_day.get(day)
+        if task and task.state == "succeeded":
+            situation = await build_situation(task, inventory, tool_client)
+            situations.append(situation.model_copy(update={"correction": _SAID_READY}))
     return situations
 
 

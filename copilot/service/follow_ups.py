@@ -60,12 +60,22 @@ _WHICH_DAYS = compile_lazily(
     r"|\bhow far (?:behind|back)\b|\bhow much data\b.*\b(?:missing|lost)\b",
     re.IGNORECASE,
 )
-_AGAIN = r"(?:re-?run|re-?try|re-?submit|re-?start|back-?fill|run \w+ again)"
+_AGAIN = r"(?:re-?run|re-?try|re-?submit|re-?start|back-?fill|run \w+ again|clear)"
 # "Safe to just rerun it?", "is a retry risky?", "would rerunning double the rows?"
 _RERUN_SAFETY = compile_lazily(
     rf"\b(?:(?:un)?safe|risky|dangerous|harm)\b.*\b{_AGAIN}"
-    rf"|\b{_AGAIN}.*\b(?:(?:un)?safe(?:ly)?|risky|dangerous|harm|double|duplicate)\b",
+    rf"|\b{_AGAIN}.*\b(?:(?:un)?safe(?:ly)?|risky|dangerous|harm|double|duplicate)\b"
+    rf"|\b(?:(?:can|could|may|should|shall|do) i|should we|(?:ok|okay|fine|alright) (?:to|if \w+))"
+    rf"(?: just| simply| now)* {_AGAIN}\b",
     re.IGNORECASE,
+)
+_WHOLE_RUN = compile_lazily(
+    r"\b(?:whole|entire|everything|all (?:the )?tasks|dag(?: ?run)?|from the (?:top|start))\b",
+    re.IGNORECASE,
+)
+_ONLY_FAILED_WORK = (
+    "Running all of it again is not known to be safe: a task that succeeded may write its rows a "
+    "second time. For the failed work alone:"
 )
 # "Is everything ok now?", "all good?", "anything else broken today?"
 _IS_ALL_WELL = compile_lazily(
@@ -128,6 +138,8 @@ def needs_only_report(report: Report, question: str) -> bool:
     topics = _list_topics(question)
     if not topics or "fix" in topics or asks_for_checks(question):
         return False
+    if asks_if_rerun_is_safe(question):
+        return False
     return not report.gaps and not report.requests
 
 
@@ -161,7 +173,17 @@ def answer_rerun_request(
     return Answer(question=question, text=f"No rerun is offered. {reason}", is_refusal=True)
 
 
-def describe_rerun_safety(report: Report, checked: Proposal | DeniedRequest) -> str:
+def answer_rerun_safety(report: Report, checked: Proposal | DeniedRequest, rest: Answer) -> Answer:
+    """Put the safety verdict before `rest`, which answers the question's other topics."""
+    paragraphs = [_describe_rerun_safety(report, checked)]
+    if _WHOLE_RUN.search(rest.question):
+        paragraphs.insert(0, _ONLY_FAILED_WORK)
+    if not _list_topics(rest.question) and not asks_for_checks(rest.question):
+        return Answer(question=rest.question, text="\n\n".join(paragraphs))
+    return rest.model_copy(update={"text": "\n\n".join([*paragraphs, rest.text])})
+
+
+def _describe_rerun_safety(report: Report, checked: Proposal | DeniedRequest) -> str:
     """Say whether a rerun could double rows, going by its review or by its refusal."""
     if Audience.current().caller:
         # The checks may have read sources that a remote caller is not allowed.
@@ -177,13 +199,19 @@ def describe_rerun_safety(report: Report, checked: Proposal | DeniedRequest) -> 
 
 def asks_to_check_data_again(report: Report, question: str) -> bool:
     """Return True if a follow-up asks for a rebuild or claims a fix, and no run stands failed."""
-    if report.is_handed_over or report.recovery is None:
-        return False
-    is_late = report.cause in MISSING_INPUT_CAUSES and not report.failed_runs
-    has_only_tables_left = report.recovery.state != "recovered" and are_failed_runs_fixed(report)
-    if not (is_wrong_data(report) or is_late or has_only_tables_left):
+    if report.is_handed_over or not _has_only_data_left(report):
         return False
     return parse_rerun_request(question, is_follow_up=True).wants_rerun
+
+
+def _has_only_data_left(report: Report) -> bool:
+    if report.recovery is None:
+        # A job succeeded and wrote nothing, and the cause of that is not known.
+        lacks_day = report.origin is not None and report.origin.change == "late_data"
+        return lacks_day and not report.failed_runs
+    is_late = report.cause in MISSING_INPUT_CAUSES and not report.failed_runs
+    has_only_tables_left = report.recovery.state != "recovered" and are_failed_runs_fixed(report)
+    return is_wrong_data(report) or is_late or has_only_tables_left
 
 
 def answer_data_check(report: Report, question: str) -> Answer:
@@ -194,7 +222,7 @@ def answer_data_check(report: Report, question: str) -> Answer:
     recovery = report.recovery
     if recovery is None or recovery.state == "open":
         return Answer(question=question, text=_describe_fix(report, refusals=()))
-    findings = [f"{check.text}." for check in recovery.checks]
+    findings = [f"{check.text.removesuffix('.')}." for check in recovery.checks]
     lines = [_DATA_STATES[recovery.state], *findings, *recovery.to_do]
     return Answer(question=question, text="\n".join(lines))
 

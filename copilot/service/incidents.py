@@ -130,12 +130,14 @@ class IncidentService(IncidentArchive):
     async def _check_data_again(self, incident: str, question: str) -> tuple[Report, Answer]:
         """Check the incident's recovery, and return its report with how the data stands."""
         report = await self._recovery.resume(incident, wait=0)
-        if report.recovery and report.recovery.state == "waiting" and not report.proposals:
+        is_waiting = report.recovery is None or report.recovery.state == "waiting"
+        if is_waiting and not report.proposals:
             # The person may mean that the source is right now, though it has not been loaded.
             try:
                 report = await self._recovery.propose_usual_reload(incident) or report
             except RefusedError as refusal:
-                text = f"No reload is offered. {refusal}"
+                state = follow_ups.answer_data_check(report, question)
+                text = f"No reload is offered. {refusal}\n\n{state.text}"
                 return report, Answer(question=question, text=text, is_refusal=True)
         return report, follow_ups.answer_data_check(report, question)
 

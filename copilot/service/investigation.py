@@ -221,8 +221,7 @@ class Investigation:
         if follow_ups.asks_if_rerun_is_safe(question) and not report.is_handed_over:
             rerun = await FixChooser(report, proposer, self.ledger).preview_rerun()
             if rerun:
-                safety = follow_ups.describe_rerun_safety(report, rerun)
-                return answer.model_copy(update={"text": f"{safety}\n\n{answer.text}"})
+                return follow_ups.answer_rerun_safety(report, rerun, answer)
         return answer
 
     def _parse_question(self, question: str, resuming: Report | None) -> Scope:

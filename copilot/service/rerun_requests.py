@@ -22,6 +22,7 @@ _RERUN = (
     r"|give (?:it|them) another|run (?:it|them|all|those|everything)|go ahead)"
 )
 _INPUT = r"(?:data|files?|feeds?|partitions?|exports?|extracts?|csvs?)"
+_CREDENTIAL = r"(?:token|key|password|secret|cert(?:ificate)?|cred(?:ential)?)s?"
 _THE_INPUT = rf"(?:\w+ ){{0,3}}{_INPUT}\b"
 _CLAIMS = re.compile(
     rf"\b(?:i|we|they|he|she|someone|team|it|that|this|all)(?:'ve|'s| have| has| had)?"
@@ -33,6 +34,9 @@ _CLAIMS = re.compile(
     rf"|^(?:ok |okay |just |all )*{_FIXED}\b|\b{_FIXED}(?: now| it)?$"
     r"|\b(?:is|are|'s) (?:now )?(?:back(?: up| online)?|up again|working|valid|in place|there now"
     r"|(?:ok|okay|fine|good|up) now)\b|\bworks (?:now|again)\b|\bshould (?:now )?work\b"
+    r"|^(?:ok |okay |got |the |an? )*(?:new|fresh|valid|right) (?:\S+ ){1,3}in(?: place| now)?$"
+    rf"|\b(?:got|have|put|issued|generated|installed|added|set|swapped)(?: in| up)? "
+    rf"(?:an? |the )?(?:new|fresh) (?:\S+ ){{0,2}}{_CREDENTIAL}\b"
     r"|\bnow has (?:the )?(?:access|permission|role)|\bhas (?:\w+ ){1,3}now$"
     r"|\b(?:pushed|merged|deployed|committed|shipped|released|applied|landed) (?:\w+ ){0,2}"
     r"(?:hot)?fix\b|\bfix(?:'s| is| was| has been| has)?(?: now)? "
@@ -70,7 +74,8 @@ _MENTIONS_RERUN = re.compile(rf"\b{_RERUN}\b")
 _NEGATION = re.compile(r"\b(?:not|never|no|cannot|dont|nobody|nothing|without)\b|n't\b")
 _CONDITION = re.compile(r"\b(?:if|once|when|until|after|before|whether|unless|needs? to be|must)\b")
 _QUESTION_START = re.compile(
-    r"(?:is|are|was|were|has|have|had|did|does|why|what|who|how|which|where|can (?:it|this|that))\b"
+    r"(?:is|are|was|were|has|have|had|did|does|do (?:i|we|you|they)|why|what|who|how|which|where"
+    r"|can (?:it|this|that))\b"
 )
 _STILL_FAILS = re.compile(
     r"\bstill (?:fail|red|broke|error|crash)|\b(?:failed|fails|broke) again"

@@ -355,7 +355,7 @@ def test_a_verified_fix_is_not_proposed_again(cli, estate, propose):
 
 
 def test_rows_that_were_there_all_along_verify_nothing(cli, estate, propose):
-    folder = estate(extra='writes = ["lake.clean.visits", "lake.raw.visits"]\nrepeatable = true')
+    folder = estate("pass", extra='writes = ["lake.raw.visits"]\nrepeatable = true')
     result = cli("approve", *propose(folder), "--json")
     assert (result.code, result.json["proposals"][0]["state"]) == (5, "unknown")
     assert "as it had before" in result.json["proposals"][0]["checks"][-1]["text"]

@@ -181,6 +181,14 @@ def test_a_table_without_days_has_not_recovered_until_it_is_rebuilt(site, models
     assert state == ("recovered" if "totals" in models else "unfinished")
 
 
+def test_a_script_that_writes_the_late_table_is_offered_whatever_it_answers(site):
+    report = site.run("diagnose")
+    assert "script.reload" in report["recovery"]["to_do"][-1]
+    report = site.run("ask", report["incident"], "the supplier resent the file")
+    assert states(report) == [("script.reload", "pending")]
+    assert "will fail" not in str(report["proposals"][0]["cautions"])
+
+
 def test_a_script_may_leave_its_other_tables_as_they_were(site):
     write_log(site.folder, 1, f"ERROR fetch failed\n{TRACEBACK}")
     site.query("CREATE TABLE raw.exits AS SELECT id, dt + 1 AS dt FROM raw.visits")

@@ -16,6 +16,9 @@ SAYS_FIXED = [
     "cleared out the worker's disk, plenty of space now",
     "rotated the portal token, can we resend the reports",
     "its merged and deployed",
+    "got a fresh vendor key in place",
+    "we put a new password in the vault",
+    "new cert is in",
     "I fixed it",
     "I fixed it; rerun.",
     "fixed, go again",
@@ -42,6 +45,8 @@ SAYS_FIXED = [
 ONLY_ASKS = ["retry all of them", "Rerun it", "could you please clear them all", "run it again"]
 NEITHER = [
     "who corrected that row?",
+    "do we have a new token?",
+    "we need a new token in place",
     "there is not enough space now",
     "is it fixed?",
     "has the token been renewed?",

@@ -204,3 +204,20 @@ def test_a_catch_up_does_not_excuse_a_table_that_was_built_before_its_input(libr
     library.airflow.task_instances[1].update(task("transform", DUE, 120, 5, dag="library"))
     library.query(f"DELETE FROM main.dues WHERE day = '{YESTERDAY}'")
     assert library.run("diagnose", "is main.dues ok?")["cause"] == "stale_upstream"
+
+
+@pytest.mark.parametrize(
+    ("sql", "state"),
+    [("SELECT least(pence, 108) FROM loans", "recovered"), ("SELECT 2 FROM loans", "waiting")],
+)
+def test_a_model_may_be_adapted_to_a_source_that_stays_changed(library, sql, state):
+    commit(library.folder, {"README": ""}, when=NOON - 70 * DAY)
+    commit(library.folder, {"models/dues.sql": "SELECT 1 FROM loans"}, when=NOON - 60 * DAY)
+    library.declare("load_loans", "transform", post_fines=[])
+    library.query(SCALE.format(1000), BUILD)
+    incident = library.run("diagnose", "main.dues looks wrong")["incident"]
+    commit(library.folder, {"models/dues.sql": sql}, when=datetime.now(UTC))
+    library.query(BUILD.replace("avg(pence)", "avg(if(pence > 999, pence / 1000, pence))"))
+    assert library.run("resume", incident)["recovery"]["state"] != "recovered"
+    library.run_again("transform", 5)
+    assert library.run("resume", incident)["recovery"]["state"] == state

@@ -105,16 +105,26 @@ class ActionRegistry:
         if not (answers_cause or follows_correction or situation.by_operator):
             raise PreconditionError(f"{action.name} does not fix {situation.cause}.")
         plan = action.plan(situation, arguments)
-        if follows_correction and not answers_cause:
-            return plan.with_first_caution(
-                f"{situation.correction} If the cause is still there, the job will fail again."
-            )
-        if action.reruns_job and situation.cause and not answers_cause:
-            return plan.with_first_caution(
-                f"This does nothing about {situation.cause}. "
-                "Unless you have fixed that, the job will fail the same way."
-            )
+        caution = _describe_lasting_cause(situation)
+        if action.reruns_job and not answers_cause and caution:
+            return plan.with_first_caution(caution)
         return plan
+
+
+def _describe_lasting_cause(situation: Situation) -> str | None:
+    """Return the caution for a rerun that does not itself remove the cause."""
+    has_failed = situation.run.state != "succeeded"
+    if situation.correction:
+        outcome = "the job will fail again" if has_failed else "the fault will come back"
+        return f"{situation.correction} If the cause is still there, {outcome}."
+    if situation.cause is None:
+        return None
+    if not has_failed:
+        return "This helps only if the job's input and code are right now."
+    return (
+        f"This does nothing about {situation.cause}. "
+        "Unless you have fixed that, the job will fail the same way."
+    )
 
 
 @cache

@@ -239,6 +239,7 @@ def _diagnose_unbuilt_table(
         return Diagnosis(
             status="inconclusive",
             summary=f"{problem}: its job succeeded but wrote nothing.",
+            origin=Origin(asset=state.name, change="late_data"),
             day=day,
             evidence=evidence,
             impact=effects.impact,

@@ -56,6 +56,9 @@ def find_rename(
         for state in inputs
         for name in _list_replacements(column, state, _adds_one_word)
     ]
+    if not longer and suggestion and _adds_one_word(column, suggestion):
+        # The input may be a file, whose columns only the engine has seen.
+        longer = [ColumnRename(old=column, new=suggestion, is_guess=True, is_typo=is_typo)]
     return longer[0] if len(longer) == 1 and not alike else None
 
 

@@ -481,3 +481,27 @@ def test_a_retry_is_refused_if_an_earlier_tasks_table_is_doubled(shop, diagnose,
     report = diagnose("send", estate__task_tables__load=["raw.orders"], estate__repeatable=["send"])
     assert len(report["proposals"]) == (0 if is_doubled else 1)
     assert ("raw.orders has duplicates" in str(report["denied"])) == is_doubled
+
+
+@pytest.mark.parametrize("task", ["load", "transform"])
+def test_a_green_task_that_left_no_rows_is_offered_again_on_request(shop, diagnose, cli, task):
+    shop.tasks = {name: shop.tasks[name] for name in ("load", "transform")}
+    shop.fail_at("load", still_run=("load", "transform"))
+    if task == "transform":
+        shop.fill(RAW)
+    question = f"{shop.writes[task]} is missing {YESTERDAY}"
+    report = diagnose(question, estate__task_tables__load=["raw.orders"])
+    report = cli("ask", report["incident"], "its input is there now, rerun it", "--json").json
+    assert states(report) == [("airflow.rerun_task", "pending")], report["answers"]
+    assert report["proposals"][0]["reruns"][0]["name"] == task
+
+
+def test_clearing_a_whole_run_is_not_called_safe(shop, diagnose, cli):
+    shop.fail_at("transform")
+    report = cli(
+        "ask", diagnose()["incident"], "should I just clear the entire DAG?", "--json"
+    ).json
+    text = report["answers"][-1]["text"]
+    assert text.startswith("Running all of it again is not known to be safe")
+    assert "cannot double rows" in text
+    assert "Without a model" not in text
