@@ -96,8 +96,9 @@ def test_a_job_that_always_ends_badly_is_not_healthy(ask, ending):
     assert ask({"tides.log": write_history(lines) + write_run(lines, 0)})["status"] != "healthy"
 
 
-def test_a_new_last_line_is_not_taken_for_a_success(ask):
-    broken = [GERMAN[0], "{at:%F %T} INFO Abbruch"]
+@pytest.mark.parametrize("last_line", ["Abbruch", "end: KO"])
+def test_a_new_last_line_is_not_taken_for_a_success(ask, last_line):
+    broken = [GERMAN[0], f"{{at:%F %T}} INFO {last_line}"]
     runs = [write_run(GERMAN if age > 7 else broken, age) for age in range(12, -1, -1)]
     assert ask({"tides.log": "".join(runs)})["status"] != "healthy"
 

@@ -26,6 +26,7 @@ _MIN_SHARE_IN_ANY_WORDS = 0.8
 _END_WORD = compile_lazily(
     r"(?i)(?<![a-z])(?:done|finish(?:ed)?|completed?|end(?:ed)?|ok|success(?:ful)?|succeeded)\b"
 )
+_ENDS_WITH_END_WORD = compile_lazily(rf"{_END_WORD.pattern}\W*$")
 # Not "0 errors", "errors=0" or `failed_payments`.
 _TROUBLE = compile_lazily(
     r"(?i)(?<!\b0 )(?<!\bno )\b(?:[a-z]*(?:error|exception)s?|fail(?:ed|ures?|s)?|fatal|denied"
@@ -99,12 +100,15 @@ def _learn_endings(runs: Sequence[LogAnalysis]) -> set[str]:
         # A line that a loop repeats is also the last one of a run that was killed.
         if shape in inner_shapes or any(line.repeats > 1 for line in lines):
             continue
-        if _END_WORD.search(extract_message(lines[0].line)):
+        message = extract_message(lines[0].line)
+        # A last line that has replaced another may be a failure in words that are not known.
+        if shape != oldest_shape and not _ENDS_WITH_END_WORD.search(message):
+            continue
+        if _END_WORD.search(message):
             is_usual = len(lines) >= _MIN_RUNS_WITH_END_WORD
         else:
-            # A last line that has replaced another may be a failure in words that are not known.
             needed = max(_MIN_RUNS_IN_ANY_WORDS, _MIN_SHARE_IN_ANY_WORDS * len(quiet_runs))
-            is_usual = shape == oldest_shape and len(lines) >= needed and _is_routine(lines[0])
+            is_usual = len(lines) >= needed and _is_routine(lines[0])
         if is_usual:
             endings.add(shape)
     return endings

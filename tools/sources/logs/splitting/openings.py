@@ -15,7 +15,7 @@ _MIN_PAUSES = 2
 _MAX_LINE_LENGTH = 300
 _WORD = re.compile(r"[A-Za-z_]{3,}")
 _SAYS_START = re.compile(r"(?i)(?<![a-z])(?:start(?:ed|ing|s)?|begin(?:ning|s)?)(?![a-z])")
-_TIME_OR_ID = re.compile(r"\d\D+\d|\w{4}")
+_TIME_OR_ID = re.compile(r"\d\D+\d|[A-Za-z]|\d{8}|^20\d\d$")
 _BEFORE_RUN_NUMBER = re.compile(r"(?i)(?:\w\[|\b(?:pid|run|run_id)\W{1,2})$")
 
 
@@ -53,7 +53,7 @@ def to_plain_text(raw: str) -> str:
 
 
 def _build_pattern(line: str) -> str:
-    """Return a pattern for the line at any time. A small number stays, since it may be a step's."""
+    """Return a pattern for the line at any time. A plain number stays: it may be a step's."""
     pattern = "^"
     position = 0
     for part in VARYING_PART.finditer(line):
