@@ -19,7 +19,10 @@ JSON = (
     '{{"time": "{at:%FT%TZ}", "level": "info", "msg": "bye"}}',
 )
 NO_CLOSING = "{at:%F %T} tides[812]: run for {day}", "{at:%F %T} added 40 rows to main.tides"
-STYLES = [BANNERS, LOGFMT, GERMAN, JSON, NO_CLOSING]
+SHELL_DATE = "{at:%a %b %e %T UTC %Y} Begin nightly", "{at:%a %d %b %Y %I:%M:%S %p UTC} End nightly"
+PSQL = "===== {at:%F %T} =====", "INSERT 0 40", "OK"
+TITLED = "--- tides ---", "{at:%F %T} INFO 40 rows written", "{at:%F %T} INFO completed in 3.2s"
+STYLES = [BANNERS, LOGFMT, GERMAN, JSON, NO_CLOSING, SHELL_DATE, PSQL, TITLED]
 
 
 def write_run(lines, age, minutes=0):

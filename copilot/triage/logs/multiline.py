@@ -4,11 +4,13 @@ import re
 from collections.abc import Sequence
 
 from tools.records import LogLine
+from tools.sources.parsers.times import DATE_COMMAND_TIME
 
 # For example "[2026-03-02, 04:00:09 UTC]" or "04:00:09,123".
 _TIME = (
     r"\[?(?:\d{2,4}[-/]\d\d[-/]\d\d[T ,]+)?\d\d:\d\d:\d\d[\d.,:+Z-]*"
     r"(?: UTC| [+-]\d[\d:]{1,4}(?=\])| [A-Z]{2,4}(?=\]))?\]?(?: \|)?"
+    rf"|\[?{DATE_COMMAND_TIME}\]?(?::| -)?"
 )
 _LEVEL_NAME = r"(?:TRACE|DEBUG|INFO|NOTICE|WARN(?:ING)?|ERROR|SEVERE|FATAL|CRITICAL)"
 # For example "[ERROR]", "WARN:" or "INFO -".

@@ -5,11 +5,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 
+from policies.patterns import compile_lazily
+
 # For example, "2026-03-17T02:00:00.123Z" or Spark's "26/03/17 02:00:00".
 _LOG_TIME = re.compile(
     r"(?<!\d)(\d{4}|\d\d)[-/](\d\d)[-/](\d\d)(?:T|,? )"
     r"(\d\d:\d\d:\d\d)(?:[.,](\d+))?(Z|[+-]\d\d:?\d\d)?"
 )
+DATE_COMMAND_TIME = (
+    r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? {1,2}(?:[A-Z][a-z]{2} {1,2}\d\d?|\d\d? [A-Z][a-z]{2})"
+    r"(?: 20\d\d)? \d\d:\d\d:\d\d(?: [AP]M)?(?: [A-Z]{3,5}| [+-]\d{4})?(?: 20\d\d)?"
+)
+"""What `date` prints: "Tue Mar 17 02:00:00 UTC 2026" or "Tue 17 Mar 2026 02:00:00 AM UTC"."""
+_DATE_COMMAND_TIME = compile_lazily(DATE_COMMAND_TIME)
 # A line's own time starts before the first of these columns, and is read up to the second.
 _LOG_TIME_START_LIMIT = 20
 _LOG_TIME_END_LIMIT = 60
@@ -102,13 +110,39 @@ def _parse_time_text(text: str) -> datetime:
 def find_log_time(line: str) -> datetime | None:
     """Return the time at the start of a log line, if it has one."""
     match = _LOG_TIME.search(line, 0, _LOG_TIME_END_LIMIT)
-    if match is None or match.start() >= _LOG_TIME_START_LIMIT:
+    if match is None:
+        return _find_date_command_time(line)
+    if match.start() >= _LOG_TIME_START_LIMIT:
         return None
     year, month, day, clock, fraction, zone = match.groups()
     if len(year) == 2:
         year = f"20{year}"
     try:
         return parse_timestamp(f"{year}-{month}-{day}T{clock}.{fraction or 0}{zone or ''}")
+    except UnrecognisedInputError:
+        return None
+
+
+def _find_date_command_time(line: str) -> datetime | None:
+    """Return a time that `date` printed. A zone's name is ignored, as in any other log time."""
+    match = _DATE_COMMAND_TIME.search(line, 0, _LOG_TIME_END_LIMIT)
+    if match is None or match.start() >= _LOG_TIME_START_LIMIT:
+        return None
+    # The order of the parts depends on the locale.
+    words = match[0].lower().split()[1:]
+    year = next((word for word in words if word.isdigit() and len(word) == 4), None)
+    month = next((word for word in words if word in _MONTHS), None)
+    if year is None or month is None:
+        return None
+    day = int(next(word for word in words if word.isdigit() and word != year))
+    clock = next(word for word in words if ":" in word)
+    hour = int(clock[:2])
+    if "am" in words or "pm" in words:
+        hour = hour % 12 + (12 if "pm" in words else 0)
+    offset = next((word for word in words if word[0] in "+-"), "")
+    text = f"{year}-{_MONTHS.index(month) + 1:02}-{day:02}T{hour:02}{clock[2:]}{offset}"
+    try:
+        return parse_timestamp(text)
     except UnrecognisedInputError:
         return None
 

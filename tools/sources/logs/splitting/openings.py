@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from datetime import timedelta
-from itertools import pairwise
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from itertools import islice
 from typing import NamedTuple
 
 from tools.sources.parsers.line_shapes import VARYING_PART, find_shape
@@ -13,7 +14,9 @@ from tools.sources.parsers.times import find_log_time
 _MIN_PAUSE = timedelta(minutes=10)
 _MIN_PAUSES = 2
 _MAX_LINE_LENGTH = 300
-_WORD = re.compile(r"[A-Za-z_]{3,}")
+_NEARBY_LINES = 4
+# A word, or the rule of a banner.
+_WORD = re.compile(r"[A-Za-z_]{3,}|[=*#-]{3,}")
 _SAYS_START = re.compile(r"(?i)(?<![a-z])(?:start(?:ed|ing|s)?|begin(?:ning|s)?)(?![a-z])")
 _TIME_OR_ID = re.compile(r"\d\D+\d|[A-Za-z]|\d{8}|^20\d\d$")
 _BEFORE_RUN_NUMBER = re.compile(r"(?i)(?:\w\[|\b(?:pid|run|run_id)\W{1,2})$")
@@ -32,12 +35,10 @@ def learn_opening(head: str) -> Opening | None:
 
     It does if it says so, or if it comes again after pauses, each time after the same last line.
     """
-    raw = head.lstrip().partition("\n")[0]
-    if len(raw) > _MAX_LINE_LENGTH:
+    raw, *below = head.lstrip().split("\n", _NEARBY_LINES)[:_NEARBY_LINES]
+    if len(raw) > _MAX_LINE_LENGTH or find_nearest_time([raw, *below]) is None:
         return None
     first = to_plain_text(raw)
-    if find_log_time(first) is None:
-        return None
     words = [word for word in _WORD.findall(find_shape(first)) if word in raw and word != "INFO"]
     if not words:
         return None
@@ -45,6 +46,12 @@ def learn_opening(head: str) -> Opening | None:
     if _SAYS_START.search(first):
         return opening
     return opening if learn_last_line(head, opening) else None
+
+
+def find_nearest_time(lines: Iterable[str]) -> datetime | None:
+    """Return the first time in the first few of these lines. A banner often has none."""
+    times = (find_log_time(to_plain_text(raw)) for raw in islice(lines, _NEARBY_LINES))
+    return next(filter(None, times), None)
 
 
 def to_plain_text(raw: str) -> str:
@@ -70,18 +77,18 @@ def learn_last_line(head: str, opening: Opening) -> str | None:
     pattern = re.compile(opening.pattern)
     shapes: Counter[str] = Counter()
     opening_count = 0
-    for raw_above, raw in pairwise(filter(str.strip, head.split("\n"))):
+    lines = [line for line in head.split("\n") if line.strip()]
+    for number, raw in enumerate(lines[1:], 1):
         if opening.keyword not in raw or len(raw) > _MAX_LINE_LENGTH:
             continue
-        line = to_plain_text(raw)
-        if not pattern.search(line):
+        if not pattern.search(to_plain_text(raw)):
             continue
-        above = to_plain_text(raw_above)[:_MAX_LINE_LENGTH]
+        above = to_plain_text(lines[number - 1])[:_MAX_LINE_LENGTH]
         if pattern.search(above):
             continue
         opening_count += 1
-        ended = find_log_time(above)
-        started = find_log_time(line)
+        ended = find_nearest_time(reversed(lines[max(0, number - _NEARBY_LINES) : number]))
+        started = find_nearest_time(lines[number : number + _NEARBY_LINES])
         if ended and started and started - ended >= _MIN_PAUSE:
             shapes[find_shape(above)] += 1
     for shape, count in shapes.most_common(1):

@@ -15,6 +15,7 @@ from tools.sources.logs.splitting.base import LoggedRun, Mark, Splitter
 from tools.sources.logs.splitting.closings import find_new_failure, learn_closing
 from tools.sources.logs.splitting.openings import (
     Opening,
+    find_nearest_time,
     learn_last_line,
     learn_opening,
     to_plain_text,
@@ -105,12 +106,17 @@ class RecurringSplitter(Splitter):
             if count > _MAX_RUNS:
                 self.runs.clear()
                 return
-            started = find_log_time(mark.text)
+            started = find_log_time(mark.text) or self._find_time_below(mark)
             if self.runs and not self._has_last_run_stopped(mark, started):
                 continue
             if self.runs:
                 self.runs[-1].ending = "unknown"
             self.add_run(LoggedRun(mark.position, job=self._find_job(mark), started=started))
+
+    def _find_time_below(self, opening: Mark) -> datetime | None:
+        """Return the time of the run's next lines. Those of the next run do not count."""
+        lines = opening.below.split("\n")
+        return find_nearest_time(takewhile(lambda line: not self._opening.search(line), lines))
 
     def _has_last_run_stopped(self, opening: Mark, started: datetime | None) -> bool:
         if self.runs[-1] in self._unopened_runs or _ENDING.search(opening.above):
