@@ -22,6 +22,7 @@ from copilot.remediation.table_checks import describe_odd_count
 from copilot.remediation.wrong_data import describe_wait, list_affected_days
 from copilot.triage.data.commits import list_sql_changes, list_sql_edits
 from copilot.triage.data.request import Contents, request_contents
+from copilot.triage.data.stale_tables import describe_staleness
 from copilot.triage.scope import widen
 from copilot.triage.scope.inventory import Inventory, build_inventory
 from copilot.triage.scope.situation import build_situation
@@ -247,6 +248,8 @@ class DataRebuilder:
             return f"Its code has changed: {changes[0].commit.headline}."
         if self._is_from_input and fault.input_key is None:
             return f"No input of {name} repeats its key now."
+        if await describe_staleness(fault, self._days, history, self._tool_client):
+            return f"{name} is out of date, and its inputs are sound."
         return None
 
     def _list_tables_from(self, table: str) -> list[str]:

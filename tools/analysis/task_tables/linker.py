@@ -91,7 +91,8 @@ class TaskLinker:
         linked = self._linked_runs.get(run.id)
         if linked:
             # A source may know more about a run when it describes it than when it lists it.
-            run = linked.model_copy(update={"spec": linked.spec | run.spec})
+            details = {"spec": linked.spec | run.spec, "cleared_success": run.cleared_success}
+            run = linked.model_copy(update=details)
         return self._mark_if_tableless(run)
 
     def _mark_if_tableless(self, run: Run) -> Run:
