@@ -279,7 +279,7 @@ class DataFault:
             return
         if found.staleness:
             tables = join_names(map(shorten_table_name, [origin.table, *impact]))
-            yield f"Rebuild {tables}{days}. The inputs are normal now."
+            yield f"Rebuild {tables}{days}. To be offered that, resume this incident now."
             if may_append(origin.table, writers):
                 yield f"Delete those days from {name} first, if its job appends."
             return
