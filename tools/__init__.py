@@ -1,1 +1,1 @@
-"""Eyes and hands: evidence sources, the MCP servers over them, and the vetted actions."""
+"""The evidence sources, the MCP servers over them, and the vetted actions."""

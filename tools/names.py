@@ -1,7 +1,7 @@
-"""Normalizes names, so that one job or table can be recognized in different systems."""
+"""Normalizes names, so that different systems agree on them, and shortens names for messages."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 
 _WORD = re.compile(r"[^\W_]+")
@@ -60,6 +60,23 @@ def shorten_table_name(table: str) -> str:
 def shorten_commit_id(commit_id: str) -> str:
     """Return the start of a commit's id, as git shows it."""
     return commit_id[:_SHORT_COMMIT_ID_LENGTH]
+
+
+def list_briefly(names: Sequence[str], limit: int, separator: str = ", ") -> str:
+    """Join up to `limit` names, and say how many more there are: "a, b and 4 more"."""
+    text = separator.join(names[:limit])
+    if len(names) > limit:
+        text += f" and {len(names) - limit} more"
+    return text
+
+
+def list_in_words(names: Sequence[str], limit: int) -> str | None:
+    """Return "a, b and c", or None if there are no names. "4 more" counts towards the limit."""
+    if len(names) > limit:
+        return list_briefly(names, limit - 1)
+    if len(names) > 1:
+        return f"{', '.join(names[:-1])} and {names[-1]}"
+    return names[0] if names else None
 
 
 def mentions_any_name(text: str, names: Iterable[str]) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from copilot.evidence.run_history import list_latest_runs
 from copilot.workspace.workspace import Workspace
+from tools.names import list_briefly
 from tools.records import Run
 from tools.servers.limits import MAX_ITEMS
 from tools.sources.diagnostics import DoctorResult
@@ -28,9 +29,7 @@ def check_task_tables(workspace: Workspace) -> Iterator[DoctorResult]:
     unknown = sorted(set(names))
     if not unknown:
         return
-    listed = ", ".join(unknown[:_MAX_NAMED_TASKS])
-    if len(unknown) > _MAX_NAMED_TASKS:
-        listed += f" and {len(unknown) - _MAX_NAMED_TASKS} more"
+    listed = list_briefly(unknown, _MAX_NAMED_TASKS)
     text = (
         f"Nothing says which tables these tasks write, so their data is not checked: {listed}. "
         "Give them outlets, or list them under [estate], with [] for a task that writes none."

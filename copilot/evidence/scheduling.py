@@ -62,6 +62,10 @@ class SchedulerState:
         dag_runs = self._dag_runs_by_pipeline.get(pipeline, [])
         return [dag_run for dag_run in dag_runs if state in (None, dag_run.state)]
 
+    def list_unfinished_dag_runs(self, pipeline: str) -> list[PipelineRun]:
+        """Return the pipeline's DAG runs that are queued or running, oldest first."""
+        return [run for run in self.list_dag_runs(pipeline) if run.state in ("queued", "running")]
+
     def find_last_run_time(self, pipeline: str) -> datetime | None:
         """Return when the pipeline's newest known run was meant to start."""
         times = [dag_run.began for dag_run in self.list_dag_runs(pipeline)]

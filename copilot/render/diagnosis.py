@@ -19,7 +19,6 @@ from copilot.render.display import (
     SENDERS_WORD,
     STATUS_STYLES,
     LabelledRow,
-    list_briefly,
     render_bullets,
     render_labelled_rows,
     render_list,
@@ -28,7 +27,7 @@ from copilot.render.display import (
     render_text,
 )
 from copilot.render.error import list_error_lines, shorten_at_end
-from tools.names import shorten_table_name
+from tools.names import list_briefly, shorten_table_name
 from tools.records import gap_texts
 
 # The name of an exception class, such as java.lang.OutOfMemoryError.

@@ -106,14 +106,6 @@ def render_optional(text: str | None, style: str = "") -> list[RenderableType]:
     return [render_text((text, style))] if text else []
 
 
-def list_briefly(names: Sequence[str], limit: int, separator: str = ", ") -> str:
-    """Join up to `limit` names, and say how many more there are."""
-    text = separator.join(names[:limit])
-    if len(names) > limit:
-        text += f"{separator}and {len(names) - limit} more"
-    return text
-
-
 def render_refusal(denied: DeniedRequest) -> Text:
     """Return a denied request, the rule that denied it, and the reason."""
     return render_text(

@@ -9,7 +9,7 @@ from copilot.domain.status import EnvironmentStatus, StatusProblem
 from copilot.render import display
 from copilot.render.diagnosis import build_advice_and_gap_rows, render_footnotes
 from copilot.render.error import list_error_lines
-from tools.names import shorten_table_name
+from tools.names import list_briefly, shorten_table_name
 
 _MAX_LISTED_NAMES = 4
 
@@ -58,4 +58,4 @@ def render_notes(status: EnvironmentStatus) -> RenderableType:
 
 
 def _render_names(names: list[str]) -> list[RenderableType]:
-    return display.render_optional(display.list_briefly(names, _MAX_LISTED_NAMES))
+    return display.render_optional(list_briefly(names, _MAX_LISTED_NAMES))

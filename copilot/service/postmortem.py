@@ -9,11 +9,11 @@ from datetime import datetime
 
 from copilot.domain.report import Answer, Evidence, Patch, Proposal, Report
 from copilot.evidence.recorded import RecordedEvidence
-from copilot.render.display import SENDERS_WORD, escape_unprintable, list_briefly, mark_claim
+from copilot.render.display import SENDERS_WORD, escape_unprintable, mark_claim
 from copilot.render.error import summarize_error
 from policies.masking.masker import mask
 from tools.actions.plan import VerificationCheck
-from tools.names import shorten_table_name
+from tools.names import list_briefly, shorten_table_name
 from tools.records import Commit, format_span, gap_texts
 
 # Characters that Markdown would read as formatting. An underscore inside a word is safe.

@@ -26,6 +26,7 @@ from copilot.triage.scope.pipelines import add_pipelines, include_schedulers
 from copilot.triage.scope.question import resolve_question
 from copilot.triage.verdict import reach_verdict
 from copilot.triage.waiting.absent_run import explain_absent_run
+from tools.names import list_briefly
 from tools.records import Gap, gap_texts
 from tools.scope import Scope
 
@@ -188,7 +189,4 @@ def _add_name_notes(finding: Finding, notes: Sequence[str]) -> Finding:
 
 
 def _list_names(names: Sequence[str]) -> str:
-    listed = ", ".join(names[:_MAX_LISTED_NAMES]) or "none"
-    if len(names) > _MAX_LISTED_NAMES:
-        listed += f" and {len(names) - _MAX_LISTED_NAMES} more"
-    return listed
+    return list_briefly(names, _MAX_LISTED_NAMES) or "none"

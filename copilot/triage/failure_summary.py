@@ -13,9 +13,8 @@ from copilot.triage.scope.log_jobs import find_declared_job
 from copilot.triage.scope.log_names import has_job_name
 from copilot.triage.wording.fault import FaultWording
 from copilot.triage.wording.own_words import shorten_error
-from copilot.triage.wording.specifics import list_in_words
 from tools.causes import CAUSES, Cause
-from tools.names import slugify
+from tools.names import list_in_words, slugify
 
 # A file's name is worth showing only if it has a word, and not one for the paste itself.
 _WORD_OF_NAME = re.compile(

@@ -21,7 +21,7 @@ _PROGRAMS = "|".join(client.programs for client in CLIENTS)
 _PROGRAM_WORDS = frozenset(_PROGRAMS.encode().split(b"|"))
 # A program's name ends a path, and has no extension but these.
 _EXTENSIONS = (b".exe", b".sh", b".cmd", b".bat")
-_EXTENSION = r"\.exe|\.sh|\.cmd|\.bat"
+_EXTENSION = "|".join(re.escape(extension.decode()) for extension in _EXTENSIONS)
 _PROGRAM_END = rf"""(?i:{_EXTENSION})?(?=[\s"',\\]|$)"""
 _PUNCTUATION = b"\"'`,;=()[]{}\\|&$"
 _PUNCTUATION_TO_SPACES = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))

@@ -173,6 +173,7 @@ class QueryStage(Record):
             "partition skew": self.has_partition_skew,
         }
         join = "{:,} and {:,} rows gave {:,}".format(*self.join_rows) if self.join_rows else ""
+        growth = f"{self.input_growth_percent:+,.0f}%" if self.input_growth_percent else ""
         details = {
             "took": _format_seconds(self.duration_ms),
             "rows read": _format_count(self.rows_read),
@@ -183,7 +184,7 @@ class QueryStage(Record):
             "spilled to disk": _format_bytes(self.spill_bytes),
             "insights": ", ".join(name for name, is_flagged in insights.items() if is_flagged),
             "high-cardinality join": join,
-            "input change": self.input_growth_percent and f"{self.input_growth_percent:+,.0f}%",
+            "input change": growth,
         }
         return format_details(f"stage {self.id} ({self.name or 'no name'})", details)
 

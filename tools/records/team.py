@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from tools.names import shorten_commit_id
+from tools.names import list_briefly, shorten_commit_id
 from tools.records.base import Fact, Record, format_time
 
 _MAX_FILES_SHOWN = 8
@@ -30,10 +30,7 @@ class Commit(Fact):
 
     def describe(self) -> str:
         """Return the headline and the first few files."""
-        text = f"{self.headline}; changes {', '.join(self.files[:_MAX_FILES_SHOWN])}"
-        if len(self.files) > _MAX_FILES_SHOWN:
-            text += f" and {len(self.files) - _MAX_FILES_SHOWN} more"
-        return text
+        return f"{self.headline}; changes {list_briefly(self.files, _MAX_FILES_SHOWN)}"
 
 
 class Hunk(Fact):

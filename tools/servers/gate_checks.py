@@ -14,6 +14,7 @@ from tools.records import (
     Diff,
     DuplicateCount,
     ExecutedQuery,
+    FactT,
     QuerySpend,
     Result,
     Run,
@@ -50,18 +51,11 @@ def build_server(sources: SourceSet, budgets: Budgets) -> MCPServer:
 
     async def dag_run_status(server: str, dag: str, dag_run: str) -> Result[Run]:
         """An Airflow DAG run as it is now, and then its tasks."""
-        result = await sources.ask(Source.dag_run, server, dag, dag_run)
-        if result.items or result.gaps:
-            return result
-        # No source answered, which must not be read as "there is no such run".
-        return Result.from_failure("not_checked", "No Airflow server is chosen.", "Airflow")
+        return _require_airflow_answer(await sources.ask(Source.dag_run, server, dag, dag_run))
 
     async def dag_status(server: str, dag: str) -> Result[AnySchedulingFact | Run]:
         """An Airflow DAG as it is now, with its latest runs and the scheduler's health."""
-        result = await sources.ask(Source.dag, server, dag)
-        if result.items or result.gaps:
-            return result
-        return Result.from_failure("not_checked", "No Airflow server is chosen.", "Airflow")
+        return _require_airflow_answer(await sources.ask(Source.dag, server, dag))
 
     async def preview_clear(
         server: str, dag: str, dag_run: str, task: str, only_failed: bool
@@ -146,3 +140,10 @@ def build_server(sources: SourceSet, budgets: Budgets) -> MCPServer:
     if sources.has_server(code.NAME):
         tools += [draft_patch, draft_revert]
     return create_mcp_server(NAME, *tools)
+
+
+def _require_airflow_answer(result: Result[FactT]) -> Result[FactT]:
+    """Return a failure if no source answered, which must not be read as "it is not there"."""
+    if result.items or result.gaps:
+        return result
+    return Result.from_failure("not_checked", "No Airflow server is chosen.", "Airflow")

@@ -49,8 +49,10 @@ def _sample_good_logs(logs: Sequence[Log], scope: Scope) -> list[Log]:
     kept = []
     for log in logs:
         task = (log.pipeline, log.job)
-        counts[task] += log.ending == "succeeded"
-        is_recent = log.ending == "succeeded" and counts[task] <= _GOOD_LOGS_PER_TASK
+        is_recent = False
+        if log.ending == "succeeded":
+            counts[task] += 1
+            is_recent = counts[task] <= _GOOD_LOGS_PER_TASK
         is_needed = not _ended_well(log) or _get_work(log) in troubled_work
         if is_recent or is_needed or _is_asked_for(log, text, asked_days):
             kept.append(log)

@@ -26,7 +26,7 @@ from copilot.triage.scope import widen
 from copilot.triage.scope.inventory import Inventory
 from copilot.triage.scope.question import QuestionSubject
 from tools.actions.plan import Situation
-from tools.names import shorten_table_name, split_words
+from tools.names import list_briefly, shorten_table_name, split_words
 from tools.question_names import is_identifier, remove_job_descriptions
 from tools.records import Gap, Run
 from tools.scope import Scope
@@ -438,7 +438,4 @@ def _remove_names(scope: Scope) -> str:
 def join_names(names: Iterable[str]) -> str:
     """Return the first few distinct names as one text, with the number of the others."""
     distinct_names = list(dict.fromkeys(names))
-    text = ", ".join(distinct_names[:_MAX_LISTED_NAMES])
-    if len(distinct_names) > _MAX_LISTED_NAMES:
-        return f"{text} and {len(distinct_names) - _MAX_LISTED_NAMES} more"
-    return text
+    return list_briefly(distinct_names, _MAX_LISTED_NAMES)

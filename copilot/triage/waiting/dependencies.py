@@ -192,7 +192,7 @@ def find_waits_on_assets(scheduler: SchedulerState, scope: WaitScope) -> Iterato
         schedule = scheduler.schedules.get(pipeline)
         if not schedule or not schedule.waits_for_assets or schedule.is_paused or schedule.is_stale:
             continue
-        if any(run.state in ("queued", "running") for run in scheduler.list_dag_runs(pipeline)):
+        if scheduler.list_unfinished_dag_runs(pipeline):
             continue
         updates = scheduler.select(AssetUpdate, pipeline)
         trigger = find_missed_trigger(schedule, scheduler)

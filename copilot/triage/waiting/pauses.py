@@ -23,7 +23,7 @@ def find_switched_off(scheduler: SchedulerState, scope: WaitScope) -> Iterator[W
         if schedule.has_import_errors or not (schedule.is_paused or schedule.is_stale):
             continue
         missed = list_missed_times(schedule, scheduler, scope.now)
-        held_runs = _list_unfinished_runs(schedule.pipeline, scheduler)
+        held_runs = scheduler.list_unfinished_dag_runs(schedule.pipeline)
         is_recent = not is_retired(schedule, scheduler, scope.now)
         is_singled_out = schedule.pipeline in scope.singled_out
         holds_up_work = missed or held_runs or find_missed_trigger(schedule, scheduler)
@@ -39,14 +39,10 @@ def _list_schedules(scheduler: SchedulerState, scope: WaitScope) -> list[Schedul
     """Return the DAGs in scope. For a question about certain runs, only if one is unfinished."""
     schedules = []
     for schedule in filter(None, map(scheduler.schedules.get, scope.pipelines)):
-        unfinished_ids = {run.id for run in _list_unfinished_runs(schedule.pipeline, scheduler)}
+        unfinished_ids = {run.id for run in scheduler.list_unfinished_dag_runs(schedule.pipeline)}
         if scope.dag_runs is None or unfinished_ids & scope.dag_runs:
             schedules.append(schedule)
     return schedules
-
-
-def _list_unfinished_runs(pipeline: str, scheduler: SchedulerState) -> list[PipelineRun]:
-    return [run for run in scheduler.list_dag_runs(pipeline) if run.state in ("queued", "running")]
 
 
 def _explain_pause(

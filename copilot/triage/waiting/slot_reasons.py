@@ -10,10 +10,12 @@ from copilot.evidence.citations import cite
 from copilot.evidence.scheduling import SchedulerState
 from copilot.triage.waiting.wait import LONG_WAIT
 from tools.causes import Cause
+from tools.names import list_in_words
 from tools.records import Run, format_span, time_sort_key
 from tools.records.scheduling import DEFAULT_POOL, Constraint
 
-_MAX_NAMED_HOLDERS = 2
+_MAX_NAMED_HOLDERS = 3
+_MAX_CITED_HOLDERS = 2
 _WAIT_FOR_HOLDER = "It starts when a slot is free. If a task that holds one is stuck, ask about it."
 
 
@@ -183,9 +185,7 @@ def _describe_holders(holders: Sequence[Run], now: datetime) -> str:
     if not holders:
         return ""
     names = list(dict.fromkeys(holder.full_name for holder in holders))
-    text = f", held by {' and '.join(names[:_MAX_NAMED_HOLDERS])}"
-    if len(names) > _MAX_NAMED_HOLDERS:
-        text += f" and {len(names) - _MAX_NAMED_HOLDERS} more"
+    text = f", held by {list_in_words(names, _MAX_NAMED_HOLDERS)}"
     since = holders[0].dequeued or holders[0].queued
     if since is None:
         return text
@@ -194,4 +194,4 @@ def _describe_holders(holders: Sequence[Run], now: datetime) -> str:
 
 
 def _cite_holders(holders: Sequence[Run]) -> list[Evidence]:
-    return [cite(holder, "This task holds a slot") for holder in holders[:_MAX_NAMED_HOLDERS]]
+    return [cite(holder, "This task holds a slot") for holder in holders[:_MAX_CITED_HOLDERS]]

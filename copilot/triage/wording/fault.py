@@ -12,10 +12,10 @@ from copilot.triage.origin.changes import OriginEvidence
 from copilot.triage.origin.renames import find_rename
 from copilot.triage.signatures.matching import PLACEHOLDER, Signature
 from copilot.triage.wording.skew_hint import describe_last_tasks
-from copilot.triage.wording.specifics import Specifics, choose_variant, list_in_words
+from copilot.triage.wording.specifics import Specifics, choose_variant
 from policies.masking.masker import mask
 from tools.causes import CAUSES, Cause
-from tools.names import shorten_table_name
+from tools.names import list_in_words, shorten_table_name
 from tools.records import ColumnRename
 
 _MAX_SEARCHED_CHARS = 6000

@@ -11,6 +11,7 @@ from typing import Any
 from copilot.triage.signatures.matching import PLACEHOLDER, compile_pattern
 from copilot.triage.wording.permissions import choose_roles, find_permissions
 from tools.causes import Cause
+from tools.names import list_in_words
 
 _MAX_NAME_CHARS = 120
 _MAX_NAMED_PERMISSIONS = 3
@@ -101,15 +102,6 @@ def choose_variant(cause: Cause, specifics: Specifics) -> Variant | None:
         if specifics.fill(f"{variant.summary or ''} {variant.advice or ''}") is not None:
             return variant
     return None
-
-
-def list_in_words(names: Sequence[str], limit: int) -> str | None:
-    """Return the names as "a, b and c", or as "a, b and 4 more" if they are over the limit."""
-    if len(names) > limit:
-        names = [*names[: limit - 1], f"{len(names) - limit + 1} more"]
-    if len(names) > 1:
-        return f"{', '.join(names[:-1])} and {names[-1]}"
-    return names[0] if names else None
 
 
 @cache
