@@ -212,3 +212,15 @@ def test_a_measure_or_a_dashboard_leads_to_its_table_and_not_to_a_failure(utilit
     report = utility.ask(question)
     assert report["summary"].startswith("main.by_town is affected")
     assert utility.ask("anything broken?")["job"] == "backup"
+
+
+@pytest.mark.parametrize(
+    "question", ["{} is missing in the report", "rows missing for {}", "{}'s figures look wrong"]
+)
+def test_a_weekday_leads_to_that_days_fault_and_not_to_a_newer_one(utility, question):
+    day = YESTERDAY - 3 * DAY
+    utility.query(f"DELETE FROM raw.readings WHERE day = '{day}' AND grid = 'g1'")
+    utility.scale(100)
+    utility.build()
+    report = utility.ask(question.format(f"{day:%A}"))
+    assert (report["day"], report["origin"]["segment"]) == (str(day), "grid = g1")

@@ -51,6 +51,13 @@ _SPOKEN_DATE = re.compile(
     r"\b(?:(?P<days_ago>\d{1,2}) days ago"
     # "on Monday", unless a date follows it
     rf"|on (?P<weekday>{_ANY_WEEKDAY})(?!,? \d|,? (?:{_ANY_MONTH}))"
+    # "Monday is missing" or "Monday's rows", but not "since Monday's release"
+    r"|(?<![\w./-])(?<!since )(?<!after )(?<!until )(?<!every )(?<!next )(?<!than )(?<!like )"
+    rf"(?P<subject_day>{_ANY_WEEKDAY})"
+    r"(?= (?:is|was|looks?|looked|seems?)\b|\Ws (?:rows|data|numbers|figures|totals?)\b)"
+    # "no rows for Monday", but not "ready for Monday"
+    r"|(?:(?<=missing )|(?<=rows )|(?<=data )|(?<=empty )|(?<=blank )|(?<=wrong )|(?<=nothing ))"
+    rf"for (?P<object_day>{_ANY_WEEKDAY})(?!,? \d|,? (?:{_ANY_MONTH}))"
     # "on the 12th", but not "on the 2nd try"
     r"|(?:on|for) the (?P<day_alone>\d\d?)(?:st|nd|rd|th)"
     r"(?=\s*(?:$|[,.;:?!]|(?:for|at|in|and|but|so)\b))"
@@ -223,8 +230,9 @@ def replace_spoken_dates(text: str, today: date) -> str:
 def _fits_phrase(day: date, days_ago: int, phrase: re.Match[str]) -> bool:
     if phrase["days_ago"]:
         return days_ago == int(phrase["days_ago"])
-    if phrase["weekday"]:
-        return _WEEKDAYS[day.weekday()] == phrase["weekday"].lower()
+    weekday = phrase["weekday"] or phrase["subject_day"] or phrase["object_day"]
+    if weekday:
+        return _WEEKDAYS[day.weekday()] == weekday.lower()
     if phrase["day_alone"]:
         return day.day == int(phrase["day_alone"])
     day_of_month = phrase["day_before"] or phrase["day_after"] or ""
