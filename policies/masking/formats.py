@@ -137,12 +137,19 @@ _FORMATS = [
         r"""(?=\\*+["']? ?\|[^|\n]{0,200}?(?:--password-stdin|kinit|chpasswd))""",
         lead=r"""\becho (?:-n )?\\*+["']?""",
     ),
-    # A line of .pgpass.
+    # A line of .netrc.
     _Format(
         "password",
-        hints=":5432:",
+        hints="login",
         secret=r"""[^\s"']++""",
-        lead=r":5432:[\w*-]{1,64}+:[\w*-]{1,64}+:",
+        lead=r"\b(?:machine \S{1,253}+|default)\s++login \S{1,128}+\s++password ",
+    ),
+    # A line of .pgpass, with the port of PostgreSQL, PgBouncer or Redshift.
+    _Format(
+        "password",
+        hints=":543 :6432: :6543:",
+        secret=r"""[^\s"']++""",
+        lead=r":(?:543\d|6432|6543):[\w*-]{1,64}+:[\w*-]{1,64}+:",
     ),
     # Keys and tokens in query strings, SQL, URLs and headers.
     _Format("key", hints="? & \\u0026", secret=_QUERY_VALUE, lead=rf"{_QUERY}{_QUERY_NAME}="),

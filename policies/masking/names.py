@@ -19,7 +19,20 @@ _WORD = compile_lazily(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # Words that can follow a secret's name without changing what it is, as in `password_prod`.
 _QUALIFIERS = (
     r"(?:_(?:value|val|string|str|text|plain|raw|hash|b|base|enc|encoded|encrypted|json|data|pem"
-    r"|old|new|v|prod|production|staging|dev|test|confirm|confirmation))*"
+    r"|old|new|v|prod|production|staging|stg|dev|test|qa|uat|confirm|confirmation|ro|rw|readonly"
+    r"|admin|primary|secondary|replica|backup|eu|us|uk))*"
+)
+# A team can put any word after a variable's name, as in `DB_PASSWORD_REPORTING`.
+_VARIABLE_NAME = compile_lazily(
+    r"(?:\w*_)?(?P<secret>PASSWORD|PASSWD|(?:API|SECRET|PRIVATE|ACCESS)_?KEY|CLIENT_SECRET"
+    r"|(?:API|AUTH|ACCESS|BOT)_TOKEN)(?P<suffix>(?:_[A-Z0-9]+){1,3})"
+)
+# These words make it a fact about the secret, or an error code such as `API_KEY_REVOKED`.
+_ABOUT_A_SECRET = compile_lazily(
+    r"_(?:ID|NAME|FILE|PATH|DIR|URL|URI|ARN|ENV|VAR|SECRET|VERSION|TYPE|HEADER|PARAM|FIELD|PREFIX"
+    r"|SOURCE|COMMAND|CMD|LENGTH|MIN|MAX|POLICY|ALGORITHM|SCOPES?|TTL|AGE|EXPIR[A-Z]+|LIFETIME"
+    r"|TIMEOUT|ROTAT[A-Z]+|RESETS?|CHANGE|INVALID|MISSING|ERROR|NOT|(?!SHARED)[A-Z]+ED)"
+    r"(?![A-Z])"
 )
 # The last word decides: `db_password` is a secret, `password_file` and `input_tokens` are not.
 # These match a name that is rewritten in lower case, with `_` before each word.
@@ -73,6 +86,9 @@ def _classify_short_name(name: str) -> str | None:
     for kind, pattern in _NAME_PATTERNS.items():
         if pattern.search(normalised):
             return kind
+    variable = _VARIABLE_NAME.fullmatch(name)
+    if variable and not _ABOUT_A_SECRET.search(variable["suffix"]):
+        return _classify_short_name(variable["secret"])
     return None
 
 

@@ -27,6 +27,11 @@ Server=db;Uid=etl;Pwd=§;
 host=db password='§' dbname=orders
 PGPASSWORD=§ psql
 export DB_PASSWORD_PROD="§"
+DB_PASSWORD_REPORTING=§
+STRIPE_API_KEY_ACME_2=§
+password_ro=§
+machine api.example.com login etl password §
+db.example.com:5439:orders:etl:§
 AWS_SECRET_ACCESS_KEY = §
 password\t=\t§
 run\xa0--password §
@@ -66,6 +71,9 @@ https://a.blob.core.windows.net/c?sv=1&sig=§
 """)
 
 READABLE = split_cases(r"""
+API_KEY_REVOKED: ask the vendor for another
+ACCESS_TOKEN_SCOPE_INSUFFICIENT: Request had insufficient authentication scopes
+DB_PASSWORD_FILE=/run/db
 invalid_grant: Invalid JWT Signature.
 token expired
 the user is identified by name, secret 'crm-login' was not found
