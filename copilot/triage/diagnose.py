@@ -81,7 +81,7 @@ async def run_triage(
             finding = _doubt_relevance(finding, context)
         finding = _add_name_notes(finding, subject.notes)
 
-    finding = await add_failing_rows(finding, tool_client)
+    finding = await add_failing_rows(finding, inventory.history, tool_client)
     finding = await add_exposures(finding, inventory.history, tool_client)
     finding = await add_outage(finding, inventory, tool_client)
     finding = add_query_spend(finding, tool_client)

@@ -110,6 +110,7 @@ async def _judge_health(
     """Return `healthy` if nothing forbids it, and a good run or sound tables show it."""
     health = await context.load_health()
     unproven = [result for result in results if isinstance(result, UnprovenCheck)]
+    unproven = unproven or await _doubt_changed_tables(context, results)
     objection = _explain_unread_evidence(health)
     if objection:
         finding = health.build_finding(objection).with_advice(last=_list_advice(unproven))
@@ -143,10 +144,33 @@ async def _judge_health(
         text = add_clause(text, compared.announced[0])
     elif not contents:
         text = add_clause(text, commit or on_values or _describe_values(results))
-    if commit:
+    if commit and not compared:
         advice = [f'A recent {commit}. To compare, ask: "do the figures look right?"', *advice]
     diagnosis = Diagnosis(status="healthy", summary=text, evidence=summary.evidence, advice=advice)
     return health.build_finding(diagnosis)
+
+
+async def _doubt_changed_tables(
+    context: DetectionContext, results: Sequence[CheckResult]
+) -> list[UnprovenCheck]:
+    """Return a doubt if a named table's values could not be cleared after a commit upstream."""
+    health = await context.load_health()
+    scope = health.inventory.scope
+    if _has_passed(ValuesDetector.name, results) or set(scope.complaints) - {"failed"}:
+        return []
+    if await load_contents(context) is None:
+        return []
+    words = {word.rpartition(".")[2].lower() for word in scope.words}
+    named = [table for table in health.asked_tables if table.rpartition(".")[2].lower() in words]
+    inputs = health.lineage.traverse(named, "upstream")
+    for table, change in (await find_fresh_changes(health)).items():
+        if table in inputs:
+            commit = shorten_commit_id(change.commit.id)
+            advice = f"Ask the author of commit {commit} to check its change to {change.hunk.path}."
+            reasons = (check.detail for check in results if check.name == ValuesDetector.name)
+            reason = next(reasons, f"The effect of commit {commit} could not be measured.")
+            return [ValuesDetector().unproven(join_names(named), reason, advice)]
+    return []
 
 
 async def _describe_unmeasured_commit(

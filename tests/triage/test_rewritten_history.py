@@ -81,7 +81,7 @@ where fare_pence > 0"""
         ("dbt_project.yml", "unused: 1", "unused: 2", "healthy"),
         ("dbt_project.yml", "\n  least_fare: 0\n  unused: 1", " {least_fare: 0}", "healthy"),
         ("dbt_project.yml", "  least_fare: 0\n", "", "inconclusive"),
-        ("seeds/cities.csv", "derby,1", "derby,2", "inconclusive"),
+        ("seeds/cities.csv", "derby,1", "derby,2", "healthy"),
         ("seeds/cities.csv", "derby,1", "derby,1\nyork,1", "healthy"),
     ],
 )

@@ -237,6 +237,7 @@ class SqlEdit(Record):
     before: str | None = Field(description="Null if the earlier SQL cannot be worked out.")
     after: str
     is_recent: bool = Field(description="An older edit only shows what the SQL used to be.")
+    is_seed: bool = Field(default=False, description="Its texts are the rows removed and added.")
 
 
 class AcceptedChange(Record):

@@ -42,6 +42,11 @@ class SqlChange(NamedTuple):
     edit: ModelEdit
 
     @property
+    def is_to_seed(self) -> bool:
+        """Whether it changes the rows of a dbt seed."""
+        return _is_seed(self.hunk.path)
+
+    @property
     def changed_text(self) -> str:
         """The lines that were added or removed."""
         return "\n".join(self.hunk.list_lines_marked("+-"))
@@ -70,13 +75,15 @@ async def list_fresh_changes(
 
 
 async def find_seed_change(
-    tables: Iterable[str], before: datetime, tool_client: ToolClient
+    tables: Iterable[str], tool_client: ToolClient, *, after: datetime | None, before: datetime
 ) -> tuple[str, SqlChange] | None:
-    """Return the seed among the tables that was last changed shortly before a time, and how."""
+    """Return the seed among the tables that was last changed between two times, and how."""
     tables_by_name = {_slugify_table(table): table for table in tables}
     days = (datetime.now(UTC) - before).days + _DAYS_BEFORE
     for change in await _list_changes(set(tables_by_name), days, tool_client):
-        if _is_seed(change.hunk.path) and change.commit.time <= before:
+        # A commit's time has no fraction of a second.
+        is_new = after is None or change.commit.time >= after.replace(microsecond=0)
+        if change.is_to_seed and is_new and change.commit.time <= before:
             return tables_by_name[change.edit.name], change
     return None
 
@@ -89,6 +96,9 @@ async def list_sql_edits(
     asked_at = asked_at or now
     days = (now - asked_at).days + _DAYS_OF_VERSIONS
     changes = await _list_changes(set(map(_slugify_table, tables)), days, tool_client)
+    rewrites = {
+        (commit.id, hunk.path) for commit, hunk, _ in changes if _could_rewrite_history(hunk)
+    }
     return tuple(
         SqlEdit(
             commit=commit.id,
@@ -96,9 +106,12 @@ async def list_sql_edits(
             before=edit.before,
             after=edit.after,
             is_recent=(asked_at - commit.time).days < _DAYS_AFTER,
+            is_seed=_is_seed(hunk.path),
         )
         for commit, hunk, edit in changes
+        # A seed's row may be removed in one block, and added in another.
         if _could_rewrite_history(hunk)
+        or (_is_seed(hunk.path) and (commit.id, hunk.path) in rewrites)
     )
 
 
@@ -142,7 +155,8 @@ async def _list_edits(hunk: Hunk, tool_client: ToolClient) -> list[ModelEdit]:
         return await list_model_edits(hunk, tool_client)
     name = slugify(PurePosixPath(hunk.path).stem)
     if _is_seed(hunk.path):
-        return [ModelEdit(name, before=None, after="")]
+        removed, added = ("\n".join(hunk.list_lines_marked(mark)) for mark in "-+")
+        return [ModelEdit(name, before=removed, after=added)]
     return [ModelEdit.from_hunk(name, hunk)]
 
 
@@ -221,6 +235,9 @@ def _is_code_of(path: str, names: set[str]) -> bool:
 
 def _changes_behaviour(hunk: Hunk) -> bool:
     """Return False for a change to comments, layout or the case of the code alone."""
+    if _is_seed(hunk.path):
+        # Everything in a seed is a value.
+        return set(hunk.list_lines_marked("-")) != set(hunk.list_lines_marked("+"))
     return _list_tokens(hunk.list_lines_marked("-")) != _list_tokens(hunk.list_lines_marked("+"))
 
 

@@ -212,7 +212,8 @@ class DataFault:
         change = found.change
         if change:
             code = "loader" if self._origin.mechanism == "source" else "SQL"
-            text = f"commit {shorten_commit_id(change.commit.id)} changed its {code}"
+            changed = f"the seed {change.hunk.path}" if change.is_to_seed else f"its {code}"
+            text = f"commit {shorten_commit_id(change.commit.id)} changed {changed}"
             if self._origin.mechanism == "join":
                 text += ", and a join multiplied rows"
             return text

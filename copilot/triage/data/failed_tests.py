@@ -8,6 +8,7 @@ from copilot.domain.report import Diagnosis, Evidence, Origin
 from copilot.domain.summary import MAX_SUMMARY_CHARS, write_summary
 from copilot.evidence.citations import cite
 from copilot.evidence.client import ToolClient
+from copilot.evidence.run_history import RunHistory
 from copilot.triage.data.seeds import blame_seed
 from copilot.triage.data.tested_history import (
     add_shift_evidence,
@@ -30,7 +31,9 @@ _TEST_RUN_ID = re.compile(r"/test\.[^.]+\.([^.]+)")
 _KEPT_CHANGES = ("code_change", "config_change", "schema_change")
 
 
-async def add_failing_rows(finding: Finding, tool_client: ToolClient) -> Finding:
+async def add_failing_rows(
+    finding: Finding, history: RunHistory, tool_client: ToolClient
+) -> Finding:
     """Return the finding with the rows of its failed tests, if a warehouse can be queried."""
     if finding.diagnosis.status != "diagnosed" or not tool_client.has_tool(_TOOL):
         return finding
@@ -58,7 +61,17 @@ async def add_failing_rows(finding: Finding, tool_client: ToolClient) -> Finding
     first = main_path[-1]
     if _is_stale(first.table, tool_client):
         return _advise_rebuild(finding, first.table)
-    return await blame_seed(finding, first, tool_client)
+    return await blame_seed(finding, first, history, tool_client)
+
+
+async def count_failing_rows(run_id: str, tool_client: ToolClient) -> int | None:
+    """Return how many rows now fail the dbt test with this run id, or None if that is unknown."""
+    match = _TEST_RUN_ID.search(run_id)
+    if match is None or not tool_client.has_tool(_TOOL):
+        return None
+    request = FailingRowsRequest(names=(match[1],))
+    result = await tool_client.call(_TOOL, {"request": request.model_dump(mode="json")})
+    return next((rows.count for rows in result.select(FailingRows)), None)
 
 
 def _is_stale(table: str, tool_client: ToolClient) -> bool:

@@ -1,7 +1,7 @@
 """Decides whether a diagnosis queries what tables hold, and asks for that once."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 
@@ -22,10 +22,10 @@ from copilot.triage.detectors.complaint import list_suspect_tables
 from copilot.triage.detectors.context import DetectionContext, HealthContext
 from copilot.triage.scope.subject import QuestionSubject
 from tools.complaints import find_complaints
-from tools.names import ends_with_name, shorten_commit_id
+from tools.names import ends_with_name, shorten_commit_id, slugify
 from tools.question_patterns import OPEN_PERIOD, find_terms
 from tools.records import ContentsCheck, FaultOrigin, MeasureShift
-from tools.records.measures import AcceptedChange, ContentsRequest
+from tools.records.measures import AcceptedChange, ContentsRequest, SqlEdit
 from tools.table_claims import KnownNames, find_unchecked_claim, has_unfamiliar_remark
 
 TOOL = "check_contents"
@@ -110,12 +110,26 @@ async def fetch_contents(health: HealthContext, *, max_rows: int | None = None) 
     if request.tables and health.tool_client.has_tool(TOOL):
         tables = [*health.inventory.tables, *(state.name for state in health.table_states)]
         edits = await list_sql_edits(tables, health.tool_client)
-        request = request.model_copy(update={"edits": edits})
+        readers = _list_seed_readers(request.tables, edits, health)
+        request = request.model_copy(update={"edits": edits, "tables": (*request.tables, *readers)})
     contents = await request_contents(request, health.tool_client)
     if health.inventory.scope.is_about_contents:
         # Whoever complains of the figures needs the cause, even if it was meant.
         return contents
     return await _pass_announced_changes(contents, request, health)
+
+
+def _list_seed_readers(
+    tables: Sequence[str], edits: Sequence[SqlEdit], health: HealthContext
+) -> list[str]:
+    """Return the other tables that are built from a changed seed. Only they show its effect."""
+    names = {edit.name for edit in edits if edit.is_seed and edit.is_recent}
+    seeds = [table for table in tables if slugify(table.rpartition(".")[2]) in names]
+    if len(seeds) < len(tables) or not seeds:
+        # The asked tables are themselves the readers that matter.
+        return []
+    readers = health.lineage.traverse(seeds, "downstream")
+    return [table for table in readers if table not in tables and is_table(table)]
 
 
 async def _pass_announced_changes(

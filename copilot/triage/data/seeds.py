@@ -7,14 +7,17 @@ from copilot.domain.summary import write_summary
 from copilot.evidence.citations import cite, cite_part
 from copilot.evidence.client import ToolClient
 from copilot.evidence.lineage import fetch_lineage
+from copilot.evidence.run_history import RunHistory, get_start_time
 from copilot.triage.data.commits import find_seed_change
 from copilot.triage.finding import Finding
 from tools.names import shorten_commit_id, shorten_table_name
-from tools.records import FaultOrigin
+from tools.records import FaultOrigin, Run
 from tools.records.data_tests import FailingRows
 
 
-async def blame_seed(finding: Finding, first: FailingRows, tool_client: ToolClient) -> Finding:
+async def blame_seed(
+    finding: Finding, first: FailingRows, history: RunHistory, tool_client: ToolClient
+) -> Finding:
     """Return the finding with the commit to a seed from which the failing rows come, if any.
 
     `first` are the failing rows in the table that is furthest upstream.
@@ -27,7 +30,9 @@ async def blame_seed(finding: Finding, first: FailingRows, tool_client: ToolClie
     join = _find_join(first.table, tool_client)
     suspects = await _list_suspects(first, join, tool_client)
     failed_at = run.ended or run.started or datetime.now(UTC)
-    found = await find_seed_change(suspects, failed_at, tool_client)
+    # A commit with which the test has passed is innocent.
+    last_pass = _find_last_pass(run, history)
+    found = await find_seed_change(suspects, tool_client, after=last_pass, before=failed_at)
     if found is None:
         return finding
     seed, change = found
@@ -48,6 +53,20 @@ async def blame_seed(finding: Finding, first: FailingRows, tool_client: ToolClie
     )
     advice = f"Correct {path}, or revert commit {commit}. Then load the seed and rebuild {name}."
     return finding.with_evidence_after_error(evidence).with_advice(first=[advice])
+
+
+def _find_last_pass(failed: Run, history: RunHistory) -> datetime | None:
+    """Return when the last good run of the test, or of the task that ran it, began."""
+    starts = [
+        get_start_time(other)
+        for record in [failed, *history.list_same_attempt_runs(failed)]
+        if record.broke
+        for other in history.list_same_job_runs(record)
+        # A model's run shares the test's table, and shows nothing about the test.
+        if other.job == record.job and other.state == "succeeded"
+        if get_start_time(other) < get_start_time(record)
+    ]
+    return max(starts, default=None)
 
 
 def _find_join(table: str, tool_client: ToolClient) -> FaultOrigin | None:

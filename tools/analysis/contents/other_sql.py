@@ -52,6 +52,28 @@ def measure_figures(
     return {figure: read_number(rows[0], f"f{at}") for at, figure in enumerate(figures)}
 
 
+def have_same_rows(
+    profile: TableProfile,
+    days: list[date],
+    first: exp.Query,
+    second: exp.Query,
+    queries: BudgetedQueries,
+) -> bool:
+    """Return whether two queries that could build the table give the same rows for the days."""
+    on_days = profile.sql.build_days_filter(days)
+    selects = [
+        f"SELECT * FROM ({query.sql(queries.dialect, comments=False)}) AS src WHERE {on_days}"
+        for query in (first, second)
+    ]
+    for kept, removed in (selects, reversed(selects)):
+        [row] = queries.run(
+            f"SELECT COUNT(*) AS other_rows FROM ({kept} EXCEPT DISTINCT {removed}) AS difference"
+        )
+        if read_number(row, "other_rows"):
+            return False
+    return True
+
+
 def find_difference(
     profile: TableProfile, stored: Figures, other: Figures, *, least_change: float
 ) -> MeasureShift | None:

@@ -1,17 +1,26 @@
-"""Finds a commit that changed all of a table's history, by running the SQL from before it.
+"""Finds a commit that changed all of a table's history, by running the code from before it.
 
 A table that is rebuilt whole agrees with its own past, however wrong it is.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
 
+from sqlglot import exp
+
+from tools.analysis.contents.earlier_seeds import (
+    SeedVersion,
+    list_dated_readers,
+    list_seed_versions,
+    restate_reader,
+)
 from tools.analysis.contents.earlier_sql import undo_edit
 from tools.analysis.contents.other_sql import (
     Figures,
     find_difference,
+    have_same_rows,
     list_compared_days,
     measure_figures,
 )
@@ -26,6 +35,7 @@ from tools.sources.base import SourceError
 
 _MAX_VERSIONS = 5
 _LEAST_CHANGE = 0.08
+_UNMEASURED = "its effect could not be measured"
 
 _Measured = tuple[SqlEdit | None, Figures | SourceError]
 """The commit that replaced a version, and the version's figures or why it did not run."""
@@ -35,14 +45,21 @@ _Measured = tuple[SqlEdit | None, Figures | SourceError]
 class _Version:
     """A table's SQL as it once was."""
 
-    script: ParsedScript
+    query: exp.Query
     replaced_by: SqlEdit | None
 
 
 class RewriteFinder:
     """Compares a table with what its earlier SQL gives from the same inputs."""
 
-    def __init__(self, queries: BudgetedQueries, request: ContentsRequest, today: date) -> None:
+    def __init__(
+        self,
+        tables: Mapping[str, CheckedTable],
+        queries: BudgetedQueries,
+        request: ContentsRequest,
+        today: date,
+    ) -> None:
+        self._tables = tables
         self._queries = queries
         self._edits = request.edits
         self._accepted = request.accepted
@@ -54,26 +71,75 @@ class RewriteFinder:
         """Return the shift and its origin, if a recent commit has changed the table's figures."""
         name = slugify(table.name.rpartition(".")[2])
         edits = [edit for edit in self._edits if edit.name == name]
-        if not any(edit.is_recent and not self._is_accepted(edit) for edit in edits):
+        if not any(map(self._is_suspect, edits)):
             return []
-        if table.profile is None:
-            # A seed or a lookup has no days to compare, and may have changed every day of others.
-            self._add_doubt(table, edits[0])
-            return []
-        histories = [list(_list_versions(script, edits)) for script in table.scripts]
         try:
+            if all(edit.is_seed for edit in edits):
+                return self._compare_readers(table, edits)
+            if table.profile is None:
+                raise SourceError("A lookup has no days to compare.")
+            histories = [list(_list_versions(script, edits)) for script in table.scripts]
             return self._compare(table.profile, max(histories, key=len, default=[]))
         except SourceError:
-            self._add_doubt(table, edits[0])
+            self._add_doubt(table, edits[0], _UNMEASURED)
             return []
+
+    def _compare_readers(self, seed: CheckedTable, edits: list[SqlEdit]) -> list[ContentsFact]:
+        """Return the shift that a commit to a seed has made in a table that reads it."""
+        readers = list_dated_readers(seed.name, self._tables)
+        if seed.table is None or not readers:
+            raise SourceError("No table with days is known to read the seed.")
+        seed_versions = list_seed_versions(seed.table, edits, self._queries.dialect)
+        for reader in readers:
+            try:
+                records = self._compare_reader(reader, seed, seed_versions, edits[0])
+            except SourceError:
+                self._add_doubt(seed, edits[0], _UNMEASURED)
+                continue
+            if records:
+                return [_move_origin(record, seed.name) for record in records]
+        return []
+
+    def _compare_reader(
+        self,
+        reader: CheckedTable,
+        seed: CheckedTable,
+        seed_versions: list[SeedVersion],
+        newest: SqlEdit,
+    ) -> list[ContentsFact]:
+        assert reader.profile is not None
+        versions = [
+            _Version(restate_reader(reader, seed.name, past, self._tables), past.replaced_by)
+            for past in seed_versions[: _MAX_VERSIONS + 1]
+        ]
+        records = self._compare(reader.profile, versions)
+        if not records and self._has_other_rows(reader.profile, versions):
+            # A label, or the price of one small product, can be wrong without moving a total.
+            name = shorten_table_name(reader.name)
+            effect = f"that changed rows of {name}, though no total by {_LEAST_CHANGE:.0%}"
+            self._add_doubt(seed, newest, effect)
+        return records
+
+    def _has_other_rows(self, profile: TableProfile, versions: list[_Version]) -> bool:
+        """Return whether the table would have other rows without the commits that are suspected."""
+        older = [
+            past for past in versions if past.replaced_by and self._is_suspect(past.replaced_by)
+        ]
+        days = list_compared_days(profile, self._today)
+        if not older:
+            raise SourceError("The commit is too many versions back.")
+        return not have_same_rows(profile, days, versions[0].query, older[-1].query, self._queries)
+
+    def _is_suspect(self, edit: SqlEdit) -> bool:
+        return edit.is_recent and not self._is_accepted(edit)
 
     def _is_accepted(self, edit: SqlEdit) -> bool:
         return any(change.is_from(edit.commit) for change in self._accepted)
 
-    def _add_doubt(self, table: CheckedTable, edit: SqlEdit) -> None:
+    def _add_doubt(self, table: CheckedTable, edit: SqlEdit, effect: str) -> None:
         self.doubts[table.name] = (
             f"commit {shorten_commit_id(edit.commit)} changed the code of "
-            f"{shorten_table_name(table.name)}, and its effect could not be measured"
+            f"{shorten_table_name(table.name)}, and {effect}"
         )
 
     def _compare(self, profile: TableProfile, versions: list[_Version]) -> list[ContentsFact]:
@@ -83,7 +149,7 @@ class RewriteFinder:
         stored = measure_figures(profile, days, None, self._queries)
 
         def measure(version: _Version) -> Figures:
-            return measure_figures(profile, days, version.script.writes[0].query, self._queries)
+            return measure_figures(profile, days, version.query, self._queries)
 
         for position, version in enumerate(versions):
             if _find_shift(profile, stored, measure(version)) is None:
@@ -153,7 +219,7 @@ def _list_versions(script: ParsedScript, edits: list[SqlEdit]) -> Iterator[_Vers
     """Yield the script, and then the script without each commit that it has, newest first."""
     if len(script.writes) != 1:
         return
-    yield _Version(script, None)
+    yield _Version(script.writes[0].query, None)
     commits = [list(blocks) for _, blocks in groupby(edits, key=lambda edit: edit.commit)]
     for blocks in commits[:_MAX_VERSIONS]:
         sql: str | None = script.definition.sql
@@ -165,7 +231,14 @@ def _list_versions(script: ParsedScript, edits: list[SqlEdit]) -> Iterator[_Vers
         earlier = parse_definition(script.definition.model_copy(update={"sql": sql or ""}))
         if earlier and len(earlier.writes) == 1:
             script = earlier
-            yield _Version(script, blocks[0])
+            yield _Version(script.writes[0].query, blocks[0])
+
+
+def _move_origin(record: ContentsFact, seed: str) -> ContentsFact:
+    """Return a reader's record, with the seed as the table in which the fault began."""
+    if isinstance(record, FaultOrigin):
+        return record.model_copy(update={"table": seed, "column": None})
+    return record
 
 
 def _build_origin(shift: MeasureShift, edit: SqlEdit) -> FaultOrigin:

@@ -63,7 +63,7 @@ class _ContentsTrace:
         self._loader = TableLoader(sources, queries, request, today)
         self._walk = UpstreamWalk(self._loader, asks_for_duplicates=request.asks_for_duplicates)
         self._origins = OriginFinder(self._loader, queries)
-        self._rewrites = RewriteFinder(queries, request, today)
+        self._rewrites = RewriteFinder(self._loader.tables, queries, request, today)
         self._inflations = InflationFinder(self._loader, queries, today)
         self._readers: dict[str, list[CheckedTable]] = {}
         """For a table that was not asked about, the tables through which it was reached."""
