@@ -20,13 +20,13 @@ from copilot.remediation.corrected_causes import (
 from copilot.remediation.offers import StepOfferer
 from copilot.remediation.proposer import Proposer
 from copilot.remediation.released_work import describe_unfinished_work
+from copilot.remediation.replaced_results import triage_replaced_node
 from copilot.remediation.source_reloads import describe_reload
 from copilot.remediation.stale_models import offer_models_after_arrival
 from copilot.remediation.steps import describe_check_again, is_held_up
 from copilot.remediation.value_checks import confirm_values
 from copilot.triage.diagnose import run_triage
 from copilot.triage.finding import Finding
-from copilot.triage.scope.inventory import build_inventory
 from copilot.workspace.workspace import WorkspaceConnection
 from tools.actions.base import MISSING_INPUT_CAUSES
 from tools.actions.plan import VerificationCheck
@@ -97,8 +97,19 @@ async def diagnose_again(
     else:
         days = [report.day] if report.day else []
         recovery = await confirm_values(recovery, report.impact, days, connection.tool_client)
+    if recovery.state == "recovered" and _has_revert_for_failure(report):
+        ledger.withdraw_patch(report.incident)
     if report.recovery or refusals or is_resumed or is_held_up(report) or has_succeeded:
         ledger.set_recovery(report.incident, recovery)
+
+
+def _has_revert_for_failure(report: Report) -> bool:
+    """Return whether the patch undoes a commit that was blamed for a failed run.
+
+    Once the run passes, the commit has been corrected or was innocent.
+    """
+    blames_commit = report.origin is not None and report.origin.change == "code_change"
+    return report.patch is not None and blames_commit and bool(report.failed_runs)
 
 
 def _build_wait(unfinished: str, incident: str) -> Recovery:
@@ -118,8 +129,8 @@ async def _triage_again(scope: Scope, report: Report, connection: WorkspaceConne
         ignore_past_delays=report.cause not in SLOWNESS_CAUSES,
     )
     finding = await triage(scope)
-    if finding.unmatched_name and report.job and await _was_overwritten(report, connection):
-        finding = await triage(parse_scope(report.job))
+    if finding.unmatched_name:
+        finding = await triage_replaced_node(report, triage, connection.tool_client) or finding
     late_table = report.origin.asset if report.origin and report.cause == "stale_upstream" else None
     if late_table and report.day and finding.diagnosis.status != "diagnosed":
         # The incident's run may be only the last one before the gap, so check the table's day.
@@ -131,16 +142,6 @@ async def _triage_again(scope: Scope, report: Report, connection: WorkspaceConne
         if job_finding.diagnosis.status == "healthy":
             return job_finding
     return finding
-
-
-async def _was_overwritten(report: Report, connection: WorkspaceConnection) -> bool:
-    """Return whether a later dbt command has replaced the result of the incident's node."""
-    inventory = await build_inventory(parse_scope(report.job or ""), connection.tool_client)
-    node = (report.run or "").partition("/")[2]
-    return any(
-        run.traits.runs_models and run.id != report.run and run.id.partition("/")[2] == node
-        for run in inventory.history.runs
-    )
 
 
 def _choose_fix_to_renew(

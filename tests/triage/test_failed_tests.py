@@ -8,6 +8,7 @@ import duckdb
 import pytest
 
 from copilot.triage.diagnose import run_triage
+from tests.support.airflow_replies import Replies, minutes
 from tests.support.repositories import commit
 from tests.support.tool_clients import tools_of
 from tools.records import Row
@@ -287,3 +288,49 @@ def test_a_seed_that_fans_out_is_named_and_its_revert_offers_the_rerun(tmp_path,
     assert report["proposals"], report["recovery"]
     [proposal] = report["proposals"]
     assert proposal["argv"][2] == "--select=people orders"
+
+
+@pytest.mark.parametrize(("passed_hours_ago", "is_blamed"), [(5, True), (1, False)])
+async def test_a_seed_is_innocent_if_the_test_has_passed_since(
+    tmp_path, passed_hours_ago, is_blamed
+):
+    name, test = generic("not_null", "tier")
+    build_project(tmp_path, "DELETE FROM people WHERE id = 3", name, test)
+    now = datetime.now(UTC)
+    manifest = tmp_path / "target" / "manifest.json"
+    manifest.write_text(manifest.read_text().replace("model.shop.people", "seed.shop.people"))
+    seed = {"seeds/people.csv": "id,tier\n3,gold\n4,gold\n", ".gitignore": "*.duckdb\ntarget\n"}
+    commit(tmp_path, seed, when=now - timedelta(days=20))
+    commit(tmp_path, {"seeds/people.csv": "id,tier\n4,gold\n"}, when=now - timedelta(hours=3))
+    airflow = Replies(3)
+    airflow.add_dag("shop", None, next_due=None)
+    for state, ago in (("success", minutes(60 * passed_hours_ago)), ("failed", minutes(7))):
+        airflow.add_run("shop", now - ago, state)
+        airflow.add_task("shop", now - ago, "dbt_build", state)
+    airflow.write(tmp_path / "airflow")
+    tables = 'task_tables = { "shop/dbt_build" = ["shop.main.orders"] }\n'
+    diagnosis, _ = await ask(tmp_path, f'{SETTINGS}repository = "."\nlogs = "airflow"\n{tables}')
+    assert name in diagnosis.summary
+    assert (diagnosis.origin.change == "code_change") == is_blamed
+
+
+@pytest.mark.parametrize(("is_corrected", "state"), [(True, "recovered"), (False, "unfinished")])
+def test_an_incident_outlives_the_results_that_it_came_from(tmp_path, cli, is_corrected, state):
+    fault = f"UPDATE raw SET buyer = NULL WHERE {BAD_ROWS}"
+    build_project(tmp_path, fault, *generic("not_null", "person_id"))
+    (tmp_path / "sre-copilot.toml").write_text(SETTINGS)
+    cli("trust", cwd=tmp_path)
+    incident = cli("diagnose", "--json", cwd=tmp_path).json["incident"]
+    if is_corrected:
+        with duckdb.connect(tmp_path / "shop.duckdb") as shop:
+            shop.execute("UPDATE raw SET buyer = id % 20")
+            for model, sql in MODELS.items():
+                shop.execute(f"CREATE OR REPLACE TABLE {model} AS {sql}")
+    results = tmp_path / "target" / "run_results.json"
+    content = json.loads(results.read_text())
+    content["metadata"] |= {"invocation_id": "i-2", "generated_at": datetime.now(UTC).isoformat()}
+    content["results"] = [{"unique_id": "model.shop.orders", "status": "success"}]
+    results.write_text(json.dumps(content))
+    recovery = cli("resume", incident, "--json", cwd=tmp_path).json["recovery"]
+    assert recovery["state"] == state, recovery
+    assert "Nothing here matches" not in str(recovery)
