@@ -1,5 +1,6 @@
 """A failure that was never rerun must not hide or distort what its job is doing now."""
 
+import pytest
 import time_machine
 
 from tests.support.airflow_replies import DAY, NOW, TODAY, Replies, minutes
@@ -47,3 +48,27 @@ def test_an_older_day_that_was_retried_is_not_the_latest_run(cli, tmp_path):
     ).json
     assert report["run"] == f"probes/{airflow.run_id(TODAY)}/load"
     assert "succeeded" not in report["summary"]
+
+
+@pytest.mark.parametrize(
+    ("question", "cause"),
+    [
+        ("is anything stuck", "hung"),
+        ("tide pull has been going forever", "hung"),
+        ("kicked off charts and nothing is happening", "no_capacity"),
+        ("what failed?", None),
+    ],
+)
+def test_a_question_about_stuck_work_is_not_answered_with_a_failure(cli, question, cause):
+    airflow = Replies(3)
+    airflow.add_pool("single", 1, 1)
+    for dag in ("tide_pull", "tide_report", "charts"):
+        airflow.add_dag(dag, TODAY - DAY, next_due=TODAY + DAY)
+    airflow.start("tide_pull", "running", pool="single")
+    for dag in ("tide_report", "charts"):
+        airflow.add_run(dag, TODAY, "failed")
+        airflow.add_task(dag, TODAY, "load", "failed")
+    airflow.start("charts", "scheduled", NOW - minutes(3), pool="single")
+    with time_machine.travel(NOW), FakeScheduler(airflow) as server:
+        report = cli("diagnose", question, "--airflow", server.url, "--json").json
+    assert report["cause"] == cause, report["summary"]

@@ -13,6 +13,7 @@ from copilot.triage.delays.search import Delay, DelaySearch, is_asked_about_time
 from copilot.triage.detectors.base import Detector
 from copilot.triage.detectors.context import DetectionContext, HealthContext, join_names
 from copilot.triage.finding import CheckResult
+from copilot.triage.scope.pipelines import asks_why_not_running
 from tools.analysis.baseline import MIN_BASELINE_RUNS
 from tools.question_patterns import YESTERDAY
 from tools.records import Run
@@ -56,6 +57,8 @@ class DurationDetector(Detector):
         return replace(problem, rank=rank, is_over=delay.run.state == "succeeded")
 
     def _choose_rank(self, delay: Delay, context: DetectionContext, health: HealthContext) -> int:
+        if _answers_before_failures(delay, context, health):
+            return _RANK_BEFORE_OLD_FAILURE
         if context.failures and _started_after_failures(delay.run, context):
             return _RANK_BEFORE_OLD_FAILURE
         if delay.run.state == "running" and not _may_wait_for_data(delay.run, health):
@@ -83,6 +86,8 @@ class DurationDetector(Detector):
 
 def _may_outrank_failures(context: DetectionContext, *, is_asked: bool) -> bool:
     """Return whether a run since the failures is in progress, or has ended and is asked about."""
+    if _asks_what_is_stuck(context) and any(run.state == "running" for run in context.runs):
+        return True
     if is_asked:
         runs = [run for run in context.runs if not run.broke]
     elif "failed" in context.inventory.scope.complaints:
@@ -90,6 +95,24 @@ def _may_outrank_failures(context: DetectionContext, *, is_asked: bool) -> bool:
     else:
         runs = [run for run in context.runs if run.state == "running"]
     return any(_started_after_failures(run, context) for run in runs)
+
+
+def _asks_what_is_stuck(context: DetectionContext) -> bool:
+    """Return whether the question is about work that does not end, which a failed run has."""
+    scope = context.inventory.scope
+    if "failed" in scope.complaints:
+        return False
+    return "slow" in scope.complaints or asks_why_not_running(scope)
+
+
+def _answers_before_failures(
+    delay: Delay, context: DetectionContext, health: HealthContext
+) -> bool:
+    """Return whether the run is still working, and that is what the question is about."""
+    if not health.has_failures or not _asks_what_is_stuck(context):
+        return False
+    # A run that waits for data may be waiting for the failed job.
+    return delay.run.state == "running" and not _may_wait_for_data(delay.run, health)
 
 
 def _started_after_failures(run: Run, context: DetectionContext) -> bool:

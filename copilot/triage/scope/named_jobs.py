@@ -89,13 +89,28 @@ class _NameSelection:
         """Return the names in the question. "shard 3" is one if some shard has a number."""
         spaced_names = NUMBERED_NAME.findall(self._scope.prose)
         numbered = list(filter(self._index.has_other_number, spaced_names))
+        pipelines = self._list_spaced_pipelines()
         stems = {name.split()[0] for name in numbered}
-        names = [name for name in self._scope.names if name not in stems]
+        stems.update(word for pipeline in pipelines for word in pipeline.split("_"))
+        names = [*pipelines, *(name for name in self._scope.names if name not in stems)]
         if self._scope.references.dag:
             names.append(self._scope.references.task or self._scope.references.dag)
         run_ids = {*self._scope.run_ids, *self._scope.opaque_ids}
         return [
             name for name in dict.fromkeys([*map(slugify, numbered), *names]) if name not in run_ids
+        ]
+
+    def _list_spaced_pipelines(self) -> list[str]:
+        """Return the pipelines whose whole names the question writes as separate words."""
+        if self._scope.is_about_data:
+            # "Daily revenue is low" is about a table, although a DAG may have that name.
+            return []
+        prose = self._scope.prose.lower()
+        return [
+            name
+            for name in self._index.pipelines
+            if "_" in name
+            and re.search(rf"(?<![\w-]){re.escape(name.replace('_', ' '))}(?![\w-])", prose)
         ]
 
     def _look_up(self, name: str) -> None:

@@ -23,11 +23,12 @@ _NOT_STARTED = re.compile(
     r"\b(?:not|never|no|none|nothing|\w+n['\N{RIGHT SINGLE QUOTATION MARK}]?t)\b"
     r"(?: [\w.'-]+){0,5}? (?<!the )(?<!last )"
     r"(?:start|run\b|running|ran\b|schedul|trigger|kick|fir(?:e|ing)|mov(?:e|ing)|pick|progress)"
+    r"|\bnothing(?: \w+){0,3}? happen(?:s|ing)\b|\bdoing nothing\b|(?:not|n\Wt) doing anything"
     r"|\b(?:queued?|missed|no runs?|stopped running)\b",
     re.IGNORECASE,
 )
 _WAITING = re.compile(
-    r"\b(?:stuck|stalled|waiting|pending|sitting|blocked|(?:un)?paused|scheduler|pool)\b",
+    r"\b(?:stuck|stalled|waiting|pending|sit(?:s|ting)|blocked|(?:un)?paused|scheduler|pool)\b",
     re.IGNORECASE,
 )
 
