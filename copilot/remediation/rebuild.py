@@ -21,7 +21,7 @@ from copilot.remediation.steps import describe_check_again
 from copilot.remediation.table_checks import describe_odd_count
 from copilot.remediation.wrong_data import describe_wait, list_affected_days
 from copilot.triage.data.commits import list_sql_changes, list_sql_edits
-from copilot.triage.data.request import Contents, request_contents
+from copilot.triage.data.request import Contents, request_beyond_renames, request_contents
 from copilot.triage.data.stale_tables import describe_staleness
 from copilot.triage.scope import widen
 from copilot.triage.scope.inventory import Inventory, build_inventory
@@ -110,7 +110,7 @@ class DataRebuilder:
             return self._describe_refusal(refusal, stale[0], check, steps) if refusal else None
 
         accept = (
-            f"Later checks will still report the change in {source}. If it is here to stay, run: "
+            f"Later checks may still report the change in {source}. If it is here to stay, run: "
             f'sre-copilot ask {self._report.incident} "it is intended"'
         )
         checks = {}
@@ -146,7 +146,11 @@ class DataRebuilder:
             inflated_table=self._first_table if is_inflated else None,
             edits=await self._list_edits_to_measure(),
         )
-        return await request_contents(request, self._tool_client)
+        contents = await request_contents(request, self._tool_client)
+        if contents.path and contents.path[-1].replaced_by:
+            history = (await self._fetch_inventory()).history
+            contents, _ = await request_beyond_renames(request, history, self._tool_client)
+        return contents
 
     async def _list_edits_to_measure(self) -> tuple[SqlEdit, ...]:
         """Return the edits to the first table's SQL, except a commit and its built revert."""
@@ -179,6 +183,11 @@ class DataRebuilder:
     async def _judge_clean_table(self, table: str, contents: Contents) -> VerificationCheck:
         check = contents.checks.get(table)
         name = shorten_table_name(table)
+        is_changed_code = table == self._first_table and self._origin.change == "code_change"
+        has_readers = any(other != table for other in self._report.impact)
+        if check and check.is_undated and not check.measures and is_changed_code and has_readers:
+            text = f"{name} has no days, so the tables that read it are checked in its place"
+            return VerificationCheck(passed=True, text=text)
         if not check or not check.measures or (check.limit and not check.is_undated):
             reason = check.limit if check else contents.error
             return VerificationCheck(passed=None, text=f"{name} was not checked: {reason}")

@@ -49,3 +49,15 @@ async def test_a_change_to_a_seed_is_measured_through_a_view(project, old, new, 
     deploy(project, ZONES.replace(old, new), 1)
     diagnosis, _ = await ask(project, "is main.paid ok?")
     assert diagnosis.status == status, diagnosis.summary
+
+
+def test_a_seed_recovers_only_when_its_revert_is_built(project, cli):
+    deploy(project, ZONES.replace("north,1.0", "north,10.0"), 1)
+    cli("trust", cwd=project)
+    report = cli("diagnose", "fare in main.paid looks wrong", "--json", cwd=project).json
+    assert "changed the seed seeds/zones.csv" in report["summary"]
+    assert "+york,north,1.0" in report["patch"]["diff"]
+    for builds, is_recovered in [(False, False), (True, True)]:
+        deploy(project, ZONES + "\n" * builds, builds=builds)
+        recovery = cli("resume", report["incident"], "--json", cwd=project).json["recovery"]
+        assert (recovery["state"] == "recovered") == is_recovered, recovery

@@ -63,9 +63,14 @@ DBT_FILES = {
     "macros/money.sql": "{% macro to_pounds(pence) %}\n({{ pence }} / 100)\n{% endmacro %}\n"
     "{% macro other() %}\n7\n{% endmacro %}\n",
     "macros/fares.sql": "{% macro fare() %}{{ to_pounds('fare_pence') }}{% endmacro %}\n",
+    "packages.yml": "packages:\n  - package: acme/money\n    version: 1.1.0\n",
+    "models/sources.yml": "tables:\n  - identifier: trips\n    description: One ride\n",
+    "models/shared/kept.sql": "{{ config(materialized='ephemeral') }}\nwhere fare_pence > 0\n",
+    "models/marts/payments.sql": "{{ config(alias='paid') }}\n(fare_pence / 100) as fare\n",
     "seeds/cities.csv": "city,rate\nderby,1\n",
     "models/paid.sql": "select started_at::date as dt, city, {{ fare() }} as fare\n"
-    "from trips left join cities using (city)\nwhere fare_pence > {{ var('least_fare') }}\n",
+    "from trips left join cities using (city)\nwhere fare_pence > {{ var('least_fare') }}\n"
+    "-- depends_on: {{ ref('kept') }}\n",
 }
 COMPILED = """select started_at::date as dt, city, (fare_pence / 100) as fare
 from trips left join cities using (city)
@@ -81,6 +86,11 @@ where fare_pence > 0"""
         ("dbt_project.yml", "unused: 1", "unused: 2", "healthy"),
         ("dbt_project.yml", "\n  least_fare: 0\n  unused: 1", " {least_fare: 0}", "healthy"),
         ("dbt_project.yml", "  least_fare: 0\n", "", "inconclusive"),
+        ("models/shared/kept.sql", "> 0", "> 600", "diagnosed"),
+        ("models/marts/payments.sql", "/ 100", "/ 10", "diagnosed"),
+        ("packages.yml", "1.1.0", "1.3.0", "inconclusive"),
+        ("models/sources.yml", "identifier: trips", "identifier: trips_v2", "inconclusive"),
+        ("models/sources.yml", "One ride", "A ride", "healthy"),
         ("seeds/cities.csv", "derby,1", "derby,2", "healthy"),
         ("seeds/cities.csv", "derby,1", "derby,1\nyork,1", "healthy"),
     ],

@@ -272,6 +272,9 @@ class ContentsRequest(Record):
         default=None, description="A table whose totals a join had raised. It may not be rebuilt."
     )
     accepted: tuple[AcceptedChange, ...] = Field(default=(), description="These are not reported.")
+    renames: tuple[tuple[str, str], ...] = Field(
+        default=(), description="Columns, and their new values that the code now allows for."
+    )
     edits: tuple[SqlEdit, ...] = Field(default=(), description="Newest first.")
     max_rows: int | None = Field(
         default=None, description="A table that takes the rows read over this total is left out."

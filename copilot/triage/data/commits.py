@@ -8,9 +8,15 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from copilot.evidence.client import ToolClient
+from copilot.triage.data.project_files import (
+    could_change_rows,
+    find_indirect_tables,
+    is_python_model,
+    is_settings_file,
+)
 from copilot.triage.data.shared_code import ModelEdit, is_shared_code, list_model_edits
 from copilot.triage.origin.blame import strip_comments
-from tools.names import slugify
+from tools.names import shorten_commit_id, slugify
 from tools.records import Commit, FaultOrigin, Hunk
 from tools.records.measures import SqlEdit
 from tools.sources.base import MAX_LOOKBACK_DAYS
@@ -120,7 +126,7 @@ def _could_rewrite_history(hunk: Hunk) -> bool:
     if _is_seed(hunk.path):
         return bool(hunk.list_lines_marked("-"))
     is_sql = hunk.path.lower().endswith(".sql") or is_shared_code(hunk.path)
-    return is_sql and bool(hunk.list_lines_marked("- "))
+    return (is_sql or is_python_model(hunk.path)) and bool(hunk.list_lines_marked("- "))
 
 
 def _is_seed(path: str) -> bool:
@@ -131,21 +137,47 @@ def _slugify_table(table: str) -> str:
     return slugify(table.rpartition(".")[2])
 
 
-async def _list_changes(names: set[str], days: int, tool_client: ToolClient) -> list[SqlChange]:
+async def _list_changed_files(days: int, tool_client: ToolClient) -> list[tuple[Commit, str]]:
     if not tool_client.has_tool("recent_commits"):
         return []
     commits = await tool_client.fetch(
         Commit, "recent_commits", days=min(max(days, 1), MAX_LOOKBACK_DAYS), limit=_MAX_COMMITS
     )
-    files = [(commit, path) for commit in commits for path in commit.files if not commit.is_first]
+    return [(commit, path) for commit in commits for path in commit.files if not commit.is_first]
+
+
+async def find_project_change(tool_client: ToolClient) -> str | None:
+    """Return a recent commit to dbt's packages or settings that could change any model's rows."""
+    files = await _list_changed_files(_DAYS_OF_VERSIONS, tool_client)
+    now = datetime.now(UTC)
+    recent = [
+        (commit, path)
+        for commit, path in files
+        if is_settings_file(path) and (now - commit.time).days < _FRESH_DAYS
+    ]
+    for commit, path in recent[:_MAX_DIFFS]:
+        hunks = await tool_client.fetch(Hunk, "show_commit", commit=commit.id, path=path)
+        if any(_changes_behaviour(hunk) and could_change_rows(hunk) for hunk in hunks):
+            return f"commit {shorten_commit_id(commit.id)} changed {path}"
+    return None
+
+
+async def _list_changes(names: set[str], days: int, tool_client: ToolClient) -> list[SqlChange]:
+    files = await _list_changed_files(days, tool_client)
     own = [(commit, path) for commit, path in files if _is_code_of(path, names)]
     shared = [(commit, path) for commit, path in files if is_shared_code(path)]
-    chosen = [*own[:_MAX_DIFFS], *shared[:_MAX_DIFFS]]
+    others = [(commit, path) for commit, path in files if not _is_code_of(path, names)]
+    tables_by_path = await find_indirect_tables([path for _, path in others], tool_client)
+    indirect = [
+        (commit, path) for commit, path in others if names & tables_by_path.get(path, set())
+    ]
+    chosen = [*own[:_MAX_DIFFS], *shared[:_MAX_DIFFS], *indirect[:_MAX_DIFFS]]
     changes = []
     for commit, path in sorted(chosen, key=files.index):
         hunks = await tool_client.fetch(Hunk, "show_commit", commit=commit.id, path=path)
         for hunk in filter(_changes_behaviour, hunks):
             edits = await _list_edits(hunk, tool_client)
+            edits += [ModelEdit.from_hunk(name, hunk) for name in tables_by_path.get(path, ())]
             changes += [SqlChange(commit, hunk, edit) for edit in edits if edit.name in names]
     return changes
 

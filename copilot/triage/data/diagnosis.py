@@ -260,7 +260,10 @@ class DataFault:
     async def _list_impact(self) -> list[str]:
         impact = await self._health.list_impacted_tables(self._origin.table)
         # A view may be known only from its SQL, and not from the lineage.
-        return list(dict.fromkeys([*impact, *(shift.table for shift in reversed(self._path[:-1]))]))
+        reached = [
+            shift.table for shift in reversed(self._path) if shift.table != self._origin.table
+        ]
+        return list(dict.fromkeys([*impact, *reached]))
 
     def _list_advice(self, found: _Circumstances, impact: list[str]) -> Iterator[str]:
         change = found.change

@@ -7,22 +7,25 @@ from datetime import UTC, date, datetime, timedelta
 
 from copilot.evidence.client import ToolClient
 from copilot.evidence.lineage import is_table
+from copilot.evidence.run_history import RunHistory
 from copilot.evidence.table_history import TableState
 from copilot.evidence.volume_baseline import MIN_USUAL_ROWS
 from copilot.triage.data.commits import (
     SqlChange,
     find_guilty_change,
+    find_project_change,
     list_fresh_changes,
     list_sql_edits,
 )
 from copilot.triage.data.due_days import find_due_day
+from copilot.triage.data.handled_renames import find_handling_change, read_new_value
 from copilot.triage.data.intent import is_announced
 from copilot.triage.data.past_days import find_lost_day
 from copilot.triage.detectors.complaint import list_suspect_tables
 from copilot.triage.detectors.context import DetectionContext, HealthContext
 from copilot.triage.scope.subject import QuestionSubject
 from tools.complaints import find_complaints
-from tools.names import ends_with_name, shorten_commit_id, slugify
+from tools.names import ends_with_name, shorten_commit_id, shorten_table_name, slugify
 from tools.question_patterns import OPEN_PERIOD, find_terms
 from tools.records import ContentsCheck, FaultOrigin, MeasureShift
 from tools.records.measures import AcceptedChange, ContentsRequest, SqlEdit
@@ -57,7 +60,7 @@ class Contents:
     error: str
     """Why no table could be checked, if none could."""
     announced: tuple[str, ...] = ()
-    """A clause for each commit that has moved the figures as its message said that it would."""
+    """A clause for each move that a commit has announced, or has adapted the code to."""
 
 
 async def load_contents(context: DetectionContext) -> Contents | None:
@@ -112,11 +115,57 @@ async def fetch_contents(health: HealthContext, *, max_rows: int | None = None) 
         edits = await list_sql_edits(tables, health.tool_client)
         readers = _list_seed_readers(request.tables, edits, health)
         request = request.model_copy(update={"edits": edits, "tables": (*request.tables, *readers)})
-    contents = await request_contents(request, health.tool_client)
+    history = health.inventory.history
+    contents, request = await request_beyond_renames(request, history, health.tool_client)
+    contents = await _doubt_project_change(contents, health)
     if health.inventory.scope.is_about_contents:
         # Whoever complains of the figures needs the cause, even if it was meant.
         return contents
     return await _pass_announced_changes(contents, request, health)
+
+
+async def request_beyond_renames(
+    request: ContentsRequest, history: RunHistory, tool_client: ToolClient
+) -> tuple[Contents, ContentsRequest]:
+    """Query the tables, and pass over each renamed value that the code now allows for.
+
+    Also return the request that does so.
+    """
+    contents = await request_contents(request, tool_client)
+    clauses = []
+    for _ in range(_MAX_ANNOUNCED_CHANGES):
+        if not contents.path:
+            break
+        shift = contents.path[-1]
+        renamed = read_new_value(shift)
+        if renamed is None or renamed in request.renames:
+            break
+        change = await find_handling_change(shift, history, tool_client)
+        if change is None:
+            break
+        clauses.append(
+            f"{shift.replaced_by} is new in {shorten_table_name(shift.table)}, and commit "
+            f"{shorten_commit_id(change.commit.id)} allows for it"
+        )
+        request = request.model_copy(update={"renames": (*request.renames, renamed)})
+        contents = await request_contents(request, tool_client)
+    return replace(contents, announced=tuple(clauses)), request
+
+
+async def _doubt_project_change(contents: Contents, health: HealthContext) -> Contents:
+    """Return the contents with a limit on each built table, if dbt's settings have just changed."""
+    if contents.origin or not contents.checks:
+        return contents
+    change = await find_project_change(health.tool_client)
+    if change is None:
+        return contents
+    doubt = f"{change}, and its effect could not be measured"
+    checks = {
+        name: check.model_copy(update={"limit": check.limit or doubt})
+        for name, check in contents.checks.items()
+        if health.lineage.list_parents(name)
+    }
+    return replace(contents, checks=contents.checks | checks)
 
 
 def _list_seed_readers(
@@ -136,7 +185,7 @@ async def _pass_announced_changes(
     contents: Contents, request: ContentsRequest, health: HealthContext
 ) -> Contents:
     """Return what is found beyond the changes that their commits' messages announce."""
-    clauses = []
+    clauses = list(contents.announced)
     for _ in range(_MAX_ANNOUNCED_CHANGES):
         change = await _find_announced_change(contents, health)
         if change is None:

@@ -333,12 +333,17 @@ class ShiftExplainer:
             if actual and not _has_rows_before(segments[dimension, value], self._since)
         }
 
-    def _describe_new_values(self) -> str | None:
+    def find_new_value(self) -> str | None:
         """Return the value under which a segment's lost rows now are, if there is just one."""
         if self._renamed_dimension is None or len(self._rows_of_new_values) != 1:
             return None
-        values = tuple(self._rows_of_new_values)
-        return describe_condition(Condition(self._renamed_dimension, values))
+        return next(iter(self._rows_of_new_values))
+
+    def _describe_new_values(self) -> str | None:
+        value = self.find_new_value()
+        if value is None or self._renamed_dimension is None:
+            return None
+        return describe_condition(Condition(self._renamed_dimension, (value,)))
 
     @cached_property
     def _renamed_dimension(self) -> str | None:

@@ -79,7 +79,10 @@ class RewriteFinder:
             if table.profile is None:
                 raise SourceError("A lookup has no days to compare.")
             histories = [list(_list_versions(script, edits)) for script in table.scripts]
-            return self._compare(table.profile, max(histories, key=len, default=[]))
+            records = self._compare(table.profile, max(histories, key=len, default=[]))
+            if not records and any(edit.before is None for edit in filter(self._is_suspect, edits)):
+                raise SourceError("Only the other commits could be undone.")
+            return records
         except SourceError:
             self._add_doubt(table, edits[0], _UNMEASURED)
             return []

@@ -20,6 +20,7 @@ from tools.analysis.contents.lookup_nulls import describe_lookup_nulls
 from tools.analysis.contents.metrics import DUPLICATES, NULLS, ROWS, SUM
 from tools.analysis.contents.origin import OriginFinder
 from tools.analysis.contents.queries import BudgetedQueries
+from tools.analysis.contents.renamed_values import drop_relabelled
 from tools.analysis.contents.rewrites import RewriteFinder
 from tools.analysis.contents.segments import MAX_DEPTH
 from tools.analysis.contents.series import SUSTAINED_DAYS
@@ -130,7 +131,7 @@ class _ContentsTrace:
             shifts += table.list_near_shifts(day)
         if table.finder and not self._request.days:
             shifts += table.finder.list_recent_dips()
-        return shifts
+        return drop_relabelled(shifts, table.profile, self._request.renames)
 
     async def _find_shift(self, *, is_past: bool) -> list[ContentsFact]:
         """Return the records of the first shift on the asked days, or on the days before."""
@@ -271,6 +272,9 @@ class _ContentsTrace:
         self, table: CheckedTable, day: date, *, is_past: bool
     ) -> list[Step] | None:
         shifts = await self._walk.list_shifts(table, day, is_past=is_past)
+        shifts = await to_thread.run_sync(
+            drop_relabelled, shifts, table.profile, self._request.renames, abandon_on_cancel=True
+        )
         shifts = sorted(
             filter(lambda shift: self._matters(table, shift), shifts),
             key=lambda shift: self._rank(table, shift),
