@@ -37,6 +37,8 @@ _ORACLE_JDBC_USER = r"jdbc:oracle:\w{1,8}:[\w$#]{1,128}+/"
 _NOT_A_DATABASE = (
     r"(?!sha\d|v?\d+(?:\.\d+){0,2}(?![\w.])|[A-Z0-9-]+\.[A-Z0-9.-]+\b|main\b|master\b|latest\b)"
 )
+# It ends at a space or a quote, even an escaped one, or at an escaped line break.
+_UNQUOTED_WORD = r"""(?:(?!\\++["'n])[^\s"'])++"""
 # Words that a login follows: `connect as ` or `dsn=`.
 _CONNECTING = (
     r"(?i:\b(?:conn|connect\w{0,10}(?: to| as| with| using| string)?|dsn|userid|logon))"
@@ -141,14 +143,14 @@ _FORMATS = [
     _Format(
         "password",
         hints="login",
-        secret=r"""[^\s"']++""",
-        lead=r"\b(?:machine \S{1,253}+|default)\s++login \S{1,128}+\s++password ",
+        secret=_UNQUOTED_WORD,
+        lead=_START + r"(?:machine \S{1,253}+|default)\s++login \S{1,128}+\s++password ",
     ),
     # A line of .pgpass, with the port of PostgreSQL, PgBouncer or Redshift.
     _Format(
         "password",
         hints=":543 :6432: :6543:",
-        secret=r"""[^\s"']++""",
+        secret=_UNQUOTED_WORD,
         lead=r":(?:543\d|6432|6543):[\w*-]{1,64}+:[\w*-]{1,64}+:",
     ),
     # Keys and tokens in query strings, SQL, URLs and headers.
