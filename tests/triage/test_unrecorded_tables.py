@@ -92,3 +92,33 @@ def test_it_is_late_once_every_daily_job_has_run(ask, ages, status):
 
 def test_a_partial_build_of_full_tables_is_healthy(ask):
     assert ask("status")["status"] == "healthy"
+
+
+def test_a_table_that_its_job_has_left_out_is_missing_its_day(tmp_path, cli):
+    with duckdb.connect(tmp_path / "coast.duckdb") as database:
+        for table, first_age in (("tides", 1), ("tides_daily", 2)):
+            database.execute(
+                f"create table {table} as select date '{NOON.date()}' - age::int as day, n "
+                f"from range({first_age}, 30) a(age), range(50) b(n)"
+            )
+
+    def describe_run(age, job, inputs, outputs):
+        datasets = {
+            side: [{"namespace": "duckdb", "name": f"coast.main.{table}"} for table in tables]
+            for side, tables in (("inputs", inputs), ("outputs", outputs))
+        }
+        at = (NOON - timedelta(days=age, hours=5)).isoformat()
+        run = {"run": {"runId": f"{job}-{age}"}, "job": {"name": job}}
+        return json.dumps({"eventType": "COMPLETE", "eventTime": at, **run, **datasets})
+
+    events = [
+        describe_run(1, "marts", ["tides"], ["tides_daily", "tides_copy"]),
+        describe_run(0, "marts", ["tides"], ["tides_copy"]),
+    ]
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs/events.jsonl").write_text("\n".join(events))
+    settings = 'estate = { logs = "logs", warehouse = "coast.duckdb" }'
+    (tmp_path / "sre-copilot.toml").write_text(settings)
+    with time_machine.travel(NOON):
+        report = cli("diagnose", "is main.tides_daily ok?", "--json", cwd=tmp_path).json
+    assert "has succeeded since without writing it" in report["summary"]

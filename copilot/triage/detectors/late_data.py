@@ -16,7 +16,12 @@ from copilot.triage.detectors.base import HealthDetector
 from copilot.triage.detectors.context import HealthContext, join_names
 from copilot.triage.detectors.early_run import explain_early_run, find_early_run
 from copilot.triage.detectors.failed_run import explain_failure
-from copilot.triage.detectors.owed_days import find_owed_day, have_landed, list_dated_inputs
+from copilot.triage.detectors.owed_days import (
+    find_owed_day,
+    find_run_without_table,
+    have_landed,
+    list_dated_inputs,
+)
 from copilot.triage.detectors.upstream_failure import find_failure_with_missing_day
 from copilot.triage.failed_attempt import list_logs_of
 from copilot.triage.finding import CheckResult, Finding
@@ -246,7 +251,12 @@ def _diagnose_unbuilt_table(
             advice=advice,
         )
     reason = "no run of its job has been seen since"
-    if writer and writer.ended and not writer.partition and state.was_due(day, writer.ended):
+    narrower = find_run_without_table(health, state, day)
+    if narrower:
+        reason = f"{narrower.job} has succeeded since without writing it"
+        evidence.append(cite(narrower, "This run left the table out"))
+        advice.insert(0, f"Check which tables {narrower.job} selects, as with dbt's --exclude.")
+    elif writer and writer.ended and not writer.partition and state.was_due(day, writer.ended):
         reason = "its job has run since, and did not add them"
         if any(other.has_landed_after(day, writer.ended) for other in inputs):
             reason = "its job last ran before they arrived"

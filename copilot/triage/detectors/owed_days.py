@@ -63,6 +63,8 @@ def _find_day_of_inputs(health: HealthContext, state: TableState, now: datetime)
     builds = [run for run in state.writers if run.state == "succeeded"]
     if not builds:
         return day if _has_every_job_run_since(health, day) else None
+    if find_run_without_table(health, state, day):
+        return day
     inputs = list_dated_inputs(health, state.name)
     is_triggered = bool(health.inventory.list_asset_consumers({run.pipeline for run in builds}))
     if is_triggered and have_landed(inputs, day, now - _TRIGGER_GRACE):
@@ -75,6 +77,26 @@ def _find_day_of_inputs(health: HealthContext, state: TableState, now: datetime)
         return day
     is_early_as_usual = any(_usually_lands_later(other, builds, day) for other in inputs)
     return None if is_early_as_usual or _runs_all_day(builds) else day
+
+
+def find_run_without_table(health: HealthContext, state: TableState, day: date) -> Run | None:
+    """Return the latest run of the table's job, if it came after the day and wrote only others.
+
+    That is what a narrower selection of dbt models looks like.
+    """
+    if not state.writers or get_start_time(state.writers[0]).date() > day:
+        return None
+    build = state.writers[0]
+    job = (build.system, build.site, build.full_name)
+    runs = (
+        run for run in health.inventory.history.runs if (run.system, run.site, run.full_name) == job
+    )
+    latest = next(runs, None)
+    if latest is None or latest.state != "succeeded" or get_start_time(latest).date() <= day:
+        return None
+    # A job that writes one table on each run has only moved on to another.
+    is_narrower = bool(latest.outputs) and set(latest.outputs) < set(build.outputs)
+    return latest if is_narrower else None
 
 
 def _has_every_job_run_since(health: HealthContext, day: date) -> bool:
