@@ -80,29 +80,41 @@ def add_faults_to_finding(finding: Finding, faults: list[OpenFault]) -> Finding:
 
 
 def add_faults_to_status(status: EnvironmentStatus, faults: list[OpenFault]) -> EnvironmentStatus:
-    """Return the status with a problem for each confirmed fault that it does not list yet."""
+    """Return the status with each confirmed fault listed once, under its incident's id."""
     problems = list(status.problems)
     for fault in faults:
-        listed_tables = {table for problem in problems for table in problem.tables}
-        tables = _list_tables(fault.report)
-        if fault.current is None or tables[0] in listed_tables:
-            continue
-        remark = f"incident {fault.report.incident} is still open"
-        problem = StatusProblem(
-            kind="data",
-            cause=fault.current.cause,
-            summary=add_clause(fault.current.summary, remark),
-            runs=[],
-            tables=tables,
-            question=_write_question(fault.report),
-        )
-        problems.append(problem)
+        if fault.current:
+            problems = _add_fault(problems, fault.report, fault.current)
     changes: dict[str, object] = {"gaps": [*status.gaps, *_list_doubts(faults)]}
-    if len(problems) > len(status.problems):
+    if problems != status.problems:
         changes["status"] = judge_problems(problems)
         changes["problems"] = problems
         changes["summary"] = summarize_problems(problems)
     return status.model_copy(update=changes)
+
+
+def _add_fault(
+    problems: list[StatusProblem], report: Report, current: Diagnosis
+) -> list[StatusProblem]:
+    """Return the problems with the incident's fault, which one of them may already describe."""
+    tables = _list_tables(report)
+    remark = f"incident {report.incident} is still open"
+    for position, problem in enumerate(problems):
+        if tables[0] not in problem.tables:
+            continue
+        if problem.cause != current.cause:
+            return problems
+        named = problem.model_copy(update={"summary": add_clause(problem.summary, remark)})
+        return [*problems[:position], named, *problems[position + 1 :]]
+    problem = StatusProblem(
+        kind="data",
+        cause=current.cause,
+        summary=add_clause(current.summary, remark),
+        runs=[],
+        tables=tables,
+        question=_write_question(report),
+    )
+    return [*problems, problem]
 
 
 def _list_doubts(faults: list[OpenFault]) -> list[Gap]:
