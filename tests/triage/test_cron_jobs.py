@@ -260,3 +260,30 @@ def test_an_incident_recovers_when_its_dbt_result_has_been_overwritten(dbt_proje
     incident = dbt_project.ask("diagnose")["incident"]
     write_dbt_results(dbt_project, "success", NOON)
     assert dbt_project.ask("resume", incident)["recovery"]["state"] == "recovered"
+
+
+GOOD_DBT_OUTPUT = """\
+03:00:00  Running with dbt=1.9.1
+03:00:01  1 of 1 OK created sql table model main.tides ........ [OK in 0.10s]
+03:00:01  Completed successfully
+03:00:01  Done. PASS=1 WARN=0 ERROR=0 SKIP=0 TOTAL=1
+"""
+DBT_CRASH = """\
+04:00:00  Running with dbt=1.9.1
+04:00:01  Encountered an error:
+Compilation Error
+  Model 'model.coast.tides' (models/tides.sql) depends on a node named 'x' which was not found
+"""
+
+
+@pytest.mark.parametrize("earlier_runs", [1, 3])
+@pytest.mark.parametrize(
+    ("model", "hours", "is_fixed"), [("tides", 3, True), ("winds", 3, False), ("tides", -1, False)]
+)
+def test_a_later_build_closes_a_crash_that_follows_good_runs_in_one_file(
+    project, earlier_runs, model, hours, is_fixed
+):
+    (project.folder / "sre-copilot.toml").write_text('estate = { logs = "logs", dbt = "coast" }')
+    project.write("logs/nightly.log", GOOD_DBT_OUTPUT * earlier_runs + DBT_CRASH, night(1))
+    write_dbt_results(project, "success", night(1) + timedelta(hours=hours), model)
+    assert (project.ask("status")["status"] == "healthy") == is_fixed

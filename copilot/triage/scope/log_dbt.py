@@ -24,6 +24,7 @@ _BANNER = compile_lazily(r"Running with dbt=|^dbt-fusion \d")
 _SUMMARY = compile_lazily(r"Done\. PASS=\d|Finished '\w+' ")
 _ABORTED = "Encountered an error"
 _CLOCK = re.compile(r"(\d\d):(\d\d):(\d\d) ")
+_DBT_LINE = re.compile(r"\d\d:\d\d:\d\d  ")
 _PASSED_NODE = compile_lazily(r"\d of \d+ (?:OK|PASS|WARN) [^\[]*?(\w+) ?\.* ?\[")
 
 
@@ -121,7 +122,7 @@ def _read_capture(analyzed: AnalyzedLog) -> _Capture | None:
     if log.parent_run or log.pipeline:
         return None
     lines = [strip_colours(line.line) for line in analysis.lines]
-    if not any(map(_BANNER.search, lines[:_EDGE_LINES])):
+    if not _begins_with_dbt(lines):
         return None
     has_aborted = any(_ABORTED in line for line in lines)
     if not has_aborted and not any(map(_SUMMARY.search, lines[-_EDGE_LINES:])):
@@ -132,6 +133,15 @@ def _read_capture(analyzed: AnalyzedLog) -> _Capture | None:
         failed_nodes=frozenset(map(slugify, analysis.failed_nodes)),
         written=log.ended,
     )
+
+
+def _begins_with_dbt(lines: Sequence[str]) -> bool:
+    """Return whether the first lines are dbt's own."""
+    if any(map(_BANNER.search, lines[:_EDGE_LINES])):
+        return True
+    # A repeated line is kept only where it last occurs, so several commands show one late banner.
+    has_dbt_line = any(map(_DBT_LINE.match, lines[:_EDGE_LINES]))
+    return has_dbt_line and any(map(_BANNER.search, lines))
 
 
 def _list_covering_results(capture: _Capture, recorded_runs: Sequence[Run]) -> list[Run]:
