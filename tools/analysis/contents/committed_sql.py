@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from tools.analysis.contents.earlier_sql import is_template
+from tools.analysis.task_tables.embedded_sql import list_shell_sql
 from tools.analysis.writes import ParsedScript, parse_definition
 from tools.records import CodeLine, SqlDefinition
 from tools.sources.base import Source, SourceSet
@@ -38,14 +39,14 @@ async def find_committed_script(
 
 
 def _is_program(path: str) -> bool:
-    return path.lower().endswith(".py")
+    return path.lower().endswith((".py", ".sh"))
 
 
 def _may_write(line: CodeLine, table: str, *, by_name: bool) -> bool:
     file = PurePosixPath(line.path.lower())
     if file.suffix == ".sql" and by_name and file.stem == table.rpartition(".")[2].lower():
         return True
-    return file.suffix in (".sql", ".py") and _names_target(line.line, table)
+    return file.suffix in (".sql", ".py", ".sh") and _names_target(line.line, table)
 
 
 def _names_target(text: str, table: str) -> bool:
@@ -67,7 +68,9 @@ async def _read_scripts(sources: SourceSet, path: str, table: str) -> list[Parse
         return []
     text = "\n".join(line.line for line in code.items)
     if _is_program(path):
-        texts = [sql for sql in _list_strings(text) if _names_target(sql, table)]
+        is_shell = path.lower().endswith(".sh")
+        strings = list_shell_sql(text, UNKNOWN_VALUE) if is_shell else _list_strings(text)
+        texts = [sql for sql in strings if _names_target(sql, table)]
     else:
         texts = [] if is_template(text) else [text]
     scripts = [parse_definition(SqlDefinition(where=path, table=table, sql=sql)) for sql in texts]

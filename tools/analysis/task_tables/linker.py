@@ -151,12 +151,12 @@ class TaskLinker:
         in_sql = self._reader.read_sql_tables(_list_files(instances, "sql_files"))
         for table, mode in in_sql.modes.items():
             modes[table] = modes.get(table) or mode
-        in_python = self._reader.read_python_tables(_list_files(instances, "python_files"))
+        in_program = self._read_program_tables(instances)
         # Several tasks may share a program that writes several tables.
-        if not modes and len(in_python.modes) == 1 and declared is None:
+        if not modes and len(in_program.modes) == 1 and declared is None:
             # Its other code may delete rows first, so the SQL does not show how it writes.
-            modes = dict.fromkeys(in_python.modes)
-        if not modes and not inlets and not in_python.inputs:
+            modes = dict.fromkeys(in_program.modes)
+        if not modes and not inlets and not in_program.inputs:
             return None
 
         dbt_use = _find_dbt_use(instances)
@@ -168,8 +168,8 @@ class TaskLinker:
             # The program that runs a SQL file may write other tables too.
             is_complete = bool(outlets) and all(outlets)
         parents = [parent for model in logged.models for parent in model.parents]
-        parents += [*in_sql.inputs, *inlets, *_list_inputs_of(modes, in_python)]
-        links = [*in_sql.links, *in_python.links]
+        parents += [*in_sql.inputs, *inlets, *_list_inputs_of(modes, in_program)]
+        links = [*in_sql.links, *in_program.links]
         if len(modes) == 1 and not logged.models:
             links += product(inlets, modes)
         return _TaskTables(
@@ -179,6 +179,16 @@ class TaskLinker:
             is_complete=is_complete,
             day_offset=self._measure_day_offset(instances, list(modes)),
         )
+
+    def _read_program_tables(self, instances: list[Run]) -> SqlTables:
+        """Return the tables in the SQL of the task's programs, or else of its Python function."""
+        paths = [*_list_files(instances, "python_files"), *_list_files(instances, "shell_files")]
+        task = instances[0]
+        operator = task.spec.get("operator") or ""
+        if paths or not ("Python" in operator or operator.startswith("@task")):
+            return self._reader.read_program_tables(paths)
+        dag = task.spec.get("dag_id") or task.pipeline or ""
+        return self._reader.read_callable_tables(dag, task.spec["task_id"])
 
     def _find_named_model(self, instances: list[Run]) -> DbtAlias | None:
         spec = instances[0].spec
@@ -255,7 +265,9 @@ def _find_dbt_use(instances: list[Run]) -> str | None:
     return next(filter(None, (task.spec.get("dbt_use") for task in instances)), None)
 
 
-def _list_files(instances: list[Run], kind: Literal["sql_files", "python_files"]) -> list[str]:
+def _list_files(
+    instances: list[Run], kind: Literal["sql_files", "python_files", "shell_files"]
+) -> list[str]:
     """Return the files of this kind in the task's newest command that names any."""
     return next(filter(None, (task.spec.get(kind) for task in instances)), [])
 

@@ -10,11 +10,16 @@ from typing import TypeVar
 from urllib.parse import unquote
 
 from tools.analysis.task_tables.dbt_models import LoggedModels, ModelIndex
-from tools.analysis.task_tables.embedded_sql import list_embedded_sql
+from tools.analysis.task_tables.embedded_sql import (
+    list_callable_sql,
+    list_embedded_sql,
+    list_shell_sql,
+)
 from tools.analysis.task_tables.sql_files import SqlTables, find_sql_tables
 from tools.names import ends_with_name, slugify
 from tools.records import Run
 from tools.sources.base import Outlet, Source, SourceAnswer, SourceNote, catch_source_errors
+from tools.sources.parsers.task_commands import list_python_files, list_sql_files
 from tools.sources.remote import SingleFlight
 
 _FILE_URI = re.compile(r"(?:gs|gcs|s3a?|file|hdfs|abfss?|https?)://|/")
@@ -67,17 +72,49 @@ class TaskReader:
 
         return self._once(tuple(paths), read)
 
-    def read_python_tables(self, paths: Sequence[str]) -> SqlTables:
-        """Return the tables in the SQL strings of those Python files that are committed."""
+    def read_program_tables(self, paths: Sequence[str]) -> SqlTables:
+        """Return the tables in the SQL of the committed Python files and shell scripts."""
 
         def read() -> SqlTables:
-            programs = map(self._read_committed_file, paths[:_MAX_SQL_FILES])
-            scripts = [sql for program in programs for sql in list_embedded_sql(program)]
+            scripts = [sql for path in paths[:_MAX_SQL_FILES] for sql in self._list_sql_in(path)]
             return find_sql_tables(scripts, self.resolve_name) if scripts else SqlTables()
 
         if not any(source.sql_dialect for source in self._sources):
             return SqlTables()
-        return self._once(("python", *paths), read)
+        return self._once(("programs", *paths), read)
+
+    def read_callable_tables(self, dag: str, task_id: str) -> SqlTables:
+        """Return the tables in the SQL of a task's function in its DAG's committed file."""
+
+        def read() -> SqlTables:
+            files = self._once(("dag", dag), partial(self._read_dag_files, dag))
+            found = list(filter(None, (list_callable_sql(text, task_id) for text in files)))
+            return find_sql_tables(found[0], self.resolve_name) if len(found) == 1 else SqlTables()
+
+        if not any(source.sql_dialect for source in self._sources):
+            return SqlTables()
+        return self._once(("callable", dag, task_id), read)
+
+    def _read_dag_files(self, dag: str) -> list[str]:
+        """Return the text of the Python files that name the DAG."""
+        lines = self._ask(lambda source: source.search_code(dag))
+        paths = list(dict.fromkeys(line.path for line in lines if line.path.endswith(".py")))
+        return list(map(self._read_code, paths[:_MAX_SQL_FILES]))
+
+    def _list_sql_in(self, path: str) -> list[str]:
+        """Return a program's SQL. A shell script's includes that of the files which it runs."""
+        text = self._read_committed_file(path)
+        if path.endswith(".py"):
+            return list_embedded_sql(text)
+        scripts = list_shell_sql(text)
+        commands = [line for line in text.splitlines() if not line.lstrip().startswith("#")]
+        fields = {"bash_command": "\n".join(commands)}
+        for name in list_python_files(fields)[:_MAX_SQL_FILES]:
+            scripts += list_embedded_sql(self._read_committed_file(name))
+        scripts += filter(
+            None, map(self._read_committed_file, list_sql_files(fields)[:_MAX_SQL_FILES])
+        )
+        return scripts
 
     def _read_committed_file(self, deployed_path: str) -> str:
         """Return the file whose path in the repository is the longest ending of this path."""

@@ -17,6 +17,7 @@ from tools.sources.parsers.task_commands import (
     find_task_day,
     list_arguments,
     list_python_files,
+    list_shell_files,
     list_sql_files,
 )
 from tools.sources.parsers.times import parse_timestamp
@@ -86,6 +87,9 @@ def parse_task_instance(item: dict[str, Any], where: str) -> Iterator[Run]:
     python_files = list_python_files(fields)
     if python_files:
         spec["python_files"] = python_files
+    shell_files = list_shell_files(fields)
+    if shell_files:
+        spec["shell_files"] = shell_files
     yield Run(
         where=where,
         id=format_task_id(item),

@@ -21,6 +21,7 @@ _QUOTED = re.compile(r"""'[^']*'|"[^"$`]*\"""")
 _SEPARATOR = re.compile(r"(?<!>)&|[;|\n`]|\$\(")
 _SQL_FILE = re.compile(r"(?<![\w./-])[\w./-]{1,300}\.sql(?![\w./-])")
 _PYTHON_FILE = re.compile(r"(?<![\w./-])[\w./-]{1,300}\.py(?![\w./-])")
+_SHELL_FILE = re.compile(r"(?<![\w./-])[\w./-]{1,300}\.(?:ba)?sh(?![\w./-])")
 _PYTHON_MODULE = re.compile(r"\bpython[\d.]* -m ([\w.]{1,300})")
 _ASSIGNMENT = re.compile(r"\w+=")
 _SETUP_PROGRAMS = frozenset({"cd", "export", "set", "source", ".", "echo", "tee", "true"})
@@ -47,6 +48,11 @@ def list_python_files(fields: Mapping[str, Any]) -> list[str]:
     command = _read_command(fields)
     modules = [f"{name.replace('.', '/')}.py" for name in _PYTHON_MODULE.findall(command)]
     return list(dict.fromkeys([*_PYTHON_FILE.findall(command), *modules]))
+
+
+def list_shell_files(fields: Mapping[str, Any]) -> list[str]:
+    """Return the paths of the shell scripts that a task's command runs."""
+    return list(dict.fromkeys(_SHELL_FILE.findall(_read_command(fields))))
 
 
 def list_arguments(fields: Mapping[str, Any]) -> list[str]:
