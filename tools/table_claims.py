@@ -29,6 +29,12 @@ _JOB_WORDS = _stem_all(
 _DATA_WORDS = _stem_all(
     split_words("table column field row record value amount price total figure")
 )
+_REPORTING_WORDS = _stem_all(
+    split_words("""
+    error api service http seeing seen noticed spotted hit hitting threw throwing returned
+    returning gave giving logged some few couple
+    """)
+)
 _QUANTITY_WORDS = _stem_all(split_words("lots many too more several few plenty"))
 _HARMLESS_WORDS = _JOB_WORDS | _stem_all(
     split_words("""
@@ -188,6 +194,13 @@ def find_open_remark(question: str, names: KnownNames) -> str | None:
     return None
 
 
+def is_about_logged_error(clause: str, names: KnownNames, error: str) -> bool:
+    """Return whether a clause says no more than that this error was seen."""
+    unknown = _ClauseReader(names).list_unknown_words(clause)
+    quoted = unknown & _stem_all(split_words(error))
+    return bool(quoted) and unknown <= quoted | _REPORTING_WORDS
+
+
 def mentions_job(question: str, names: KnownNames) -> bool:
     """Return whether the question mentions a job or an alert. A table's namesake is no job."""
     return _ClauseReader(names).is_about_job(question)
@@ -227,15 +240,19 @@ class _ClauseReader:
 
     def has_unknown_words(self, clause: str) -> bool:
         """Return whether words remain that are no name, no complaint and no harmless word."""
+        return bool(self.list_unknown_words(clause))
+
+    def list_unknown_words(self, clause: str) -> frozenset[str]:
+        """Return the words that are no name, no complaint and no harmless word."""
         rest = _HARMLESS_PHRASES.sub(" ", remove_complaints(clause))
         if self._is_history_compared:
             answered = self._columns | _DATA_WORDS | _QUANTITY_WORDS | _COMPARISON_WORDS
-            return bool(_list_words(_COMPARISON_PHRASES.sub(" ", rest)) - self._known - answered)
+            return _list_words(_COMPARISON_PHRASES.sub(" ", rest)) - self._known - answered
         unknown = _list_words(rest) - self._known
         if {"nulls", "duplicates"}.intersection(find_complaints(clause)):
             # These checks read the columns.
             unknown -= self._columns | _DATA_WORDS | _QUANTITY_WORDS
-        return bool(unknown)
+        return unknown
 
 
 def _list_words(text: str) -> frozenset[str]:

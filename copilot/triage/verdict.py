@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from copilot.domain.report import Diagnosis
 from copilot.domain.summary import MAX_SUMMARY_CHARS, add_clause
+from copilot.evidence.citations import cite
 from copilot.evidence.run_history import list_latest_runs
 from copilot.triage.data.proof import summarize_sound_contents
-from copilot.triage.data.request import find_fresh_changes, load_contents
+from copilot.triage.data.request import find_claim, find_fresh_changes, load_contents
+from copilot.triage.data.survived_errors import find_survived_error
 from copilot.triage.detectors.asked_day import AskedDayDetector
 from copilot.triage.detectors.base import DetectedProblem, UnprovenCheck, find_root_problem
 from copilot.triage.detectors.complaint import list_stored_tables
@@ -146,7 +148,12 @@ async def _judge_health(
         text = add_clause(text, commit or on_values or _describe_values(results))
     if commit and not compared:
         advice = [f'A recent {commit}. To compare, ask: "do the figures look right?"', *advice]
-    diagnosis = Diagnosis(status="healthy", summary=text, evidence=summary.evidence, advice=advice)
+    evidence = summary.evidence
+    survived = await find_survived_error(health, find_claim(health) or context.open_remark)
+    if survived:
+        text = add_clause(text, survived.clause)
+        evidence = [cite(survived.lines[-1], "A temporary error that the run got past"), *evidence]
+    diagnosis = Diagnosis(status="healthy", summary=text, evidence=evidence, advice=advice)
     return health.build_finding(diagnosis)
 
 

@@ -252,7 +252,7 @@ def _may_be_about_data(health: HealthContext, subject: QuestionSubject) -> bool:
         return True
     if complaints or _ABOUT_JOBS.search(scope.prose):
         # "The pipeline is green, but finance is unhappy."
-        return not subject.is_exact and has_unfamiliar_remark(scope.prose, _list_names(health))
+        return not subject.is_exact and has_unfamiliar_remark(scope.prose, list_known_names(health))
     if subject.is_exact:
         # A question about a whole day is about its data too, unlike one about a run.
         return bool(scope.dates) and not (scope.names or scope.run or scope.references.links)
@@ -280,13 +280,14 @@ def _has_other_reason(health: HealthContext) -> bool:
 def find_claim(health: HealthContext, *, is_history_compared: bool = False) -> str | None:
     """Return what the question says about a table in words that are no known complaint."""
     prose = health.inventory.scope.prose
-    names = _list_names(health)
+    names = list_known_names(health)
     if not prose or not names.tables:
         return None
     return find_unchecked_claim(prose, names, is_history_compared=is_history_compared)
 
 
-def _list_names(health: HealthContext) -> KnownNames:
+def list_known_names(health: HealthContext) -> KnownNames:
+    """Return the tables, columns and jobs that the question may name."""
     inventory = health.inventory
     columns: list[str] = []
     for state in health.table_states:

@@ -1,6 +1,7 @@
 """Keeps a good run from answering a question that asks more than whether a job ran."""
 
 from copilot.triage.data.request import find_claim, load_contents
+from copilot.triage.data.survived_errors import find_survived_error
 from copilot.triage.detectors.base import Detector
 from copilot.triage.detectors.context import DetectionContext
 from copilot.triage.finding import CheckResult
@@ -33,7 +34,7 @@ class OpenRemarkDetector(Detector):
         # A complaint about contents and a claim about a table have checks of their own.
         if not context.open_remark or health.inventory.scope.is_about_contents:
             return None
-        if find_claim(health):
+        if find_claim(health) or await find_survived_error(health, context.open_remark):
             return None
         contents = await load_contents(context)
         if contents and any("rows" in check.measures for check in contents.checks.values()):

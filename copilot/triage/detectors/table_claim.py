@@ -2,6 +2,7 @@
 
 from copilot.triage.data.proof import is_history_compared
 from copilot.triage.data.request import find_claim
+from copilot.triage.data.survived_errors import find_survived_error
 from copilot.triage.detectors.base import Detector
 from copilot.triage.detectors.context import DetectionContext, join_names
 from copilot.triage.finding import CheckResult
@@ -29,6 +30,9 @@ class TableClaimDetector(Detector):
             claim = find_claim(health, is_history_compared=True)
         if claim is None:
             return None
+        survived = await find_survived_error(health, claim)
+        if survived:
+            return self.passed(survived.run.job, f"{survived.clause}.")
         return self.unproven(
             join_names(health.named_tables or health.asked_tables),
             f"The complaint “{claim[:_MAX_QUOTED_LENGTH]}” was not checked: "
