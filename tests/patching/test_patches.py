@@ -92,6 +92,38 @@ def test_the_blamed_commit_is_undone_and_later_work_is_kept(cli, tmp_path):
     assert "Without a model" not in draft
 
 
+LOADER = """\
+db.execute("create table if not exists raw.fares(id int, fare_usd int)")
+db.execute(f"insert into raw.fares select id, fare_usd from read_csv('{path}', header=true)")
+"""
+MISSING_HEADER = """\
+2026-03-17 02:00:00 INFO Starting load_fares for 2026-03-16
+Traceback (most recent call last):
+  File "/srv/jobs/load_fares.py", line 2, in <module>
+_duckdb.BinderException: Binder Error: Referenced column "fare_usd" not found in FROM clause!
+Candidate bindings: "{header}", "id"
+"""
+
+
+@pytest.mark.parametrize(("header", "has_patch"), [("fare_amount_usd", True), ("tip", False)])
+def test_a_loader_is_patched_to_read_a_renamed_csv_header(cli, tmp_path, header, has_patch):
+    (tmp_path / "sre-copilot.toml").write_text('[estate]\nlogs = "logs"')
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs/load_fares.log").write_text(MISSING_HEADER.format(header=header))
+    repository = add_repository(cli, tmp_path, {"jobs/load_fares.py": LOADER})
+    report = cli("diagnose", "--json", cwd=tmp_path).json
+    assert (report["cause"], bool(report["patch"])) == ("schema_drift", has_patch)
+    if not has_patch:
+        return
+    apply(repository, cli("patch", report["incident"]).out)
+    path = tmp_path / "fares.csv"
+    path.write_text(f"id,{header}\n1,12\n")
+    with duckdb.connect() as database:
+        database.execute("create schema raw")
+        exec((repository / "jobs/load_fares.py").read_text(), {"db": database, "path": path})
+        assert database.sql("select fare_usd from raw.fares").fetchall() == [(12,)]
+
+
 DAG = """\
 HEAP = "8g"
 with DAG("orders") as dag:
