@@ -55,8 +55,9 @@ _FIX_OUTCOME = compile_lazily(
 )
 # "How many days are we missing?", "which dates need a backfill?", "how far behind are we?"
 _WHICH_DAYS = compile_lazily(
-    r"\b(?:how many|which|what) (?:days|dates|partitions|nights)\b.*"
-    r"\b(?:miss|lack|los[et]|behind|affect|fail|wrong|backfill|re-?run|rebuil|empty|gone)"
+    # Within an incident, a question for days can only mean those that it has harmed.
+    r"\b(?:how many|which|what|list(?: the)?) (?:\w+ )?(?:days|dates|partitions|nights)\b"
+    r"|\bwhich (?:day|date|partition|night)\b|\bdate range\b"
     r"|\bhow far (?:behind|back)\b|\bhow much data\b.*\b(?:missing|lost)\b",
     re.IGNORECASE,
 )

@@ -189,7 +189,11 @@ class PlannedWrite(Record):
     @property
     def description(self) -> str:
         """Return text such as "appends to silver.orders, which has 0 rows for 2026-03-17"."""
-        write = f"{_WRITE_VERBS[self.how]} {shorten_table_name(self.table)}"
+        return self.describe_with(_WRITE_VERBS[self.how])
+
+    def describe_with(self, verb: str) -> str:
+        """Return the description, with this verb for how the table is written."""
+        write = f"{verb} {shorten_table_name(self.table)}"
         if self.rows is None:
             return f"{write}, whose rows cannot be counted"
         return f"{write}, which has {self.rows:,} rows{self.partition_text}"
@@ -210,10 +214,16 @@ class PlannedRerun(Record):
         """Return what the job or task writes, and whether that is safe."""
         writes = "writes no table" if self.safety == "writes_nothing" else "writes no known table"
         if self.writes:
-            writes = "; ".join(write.description for write in self.writes)
+            writes = "; ".join(map(self._describe_write, self.writes))
         if self.safety is None:
             return f"{self.name} {writes}"
         return f"{self.name} {writes}. {_SAFETY_TEXTS[self.safety]}"
+
+    def _describe_write(self, write: PlannedWrite) -> str:
+        if write.how is None and self.safety == "declared":
+            # Whatever a repeatable job does, it adds no second copy.
+            return write.describe_with("writes")
+        return write.description
 
 
 class VerificationCheck(Record):
