@@ -24,8 +24,7 @@ async def propose_for_dead_run(report: Report, proposer: Proposer, ledger: Ledge
     fix = rerun_proposer.suggest()
     if fix:
         return Offer(await rerun_proposer.propose_with_preflight(fix, situation), situation)
-    reason = rerun_proposer.no_rerun_reason
-    reason = reason or f"No action can run {situation.run.job} again. See: sre-copilot actions"
+    reason = rerun_proposer.explain_missing_fix(situation)
     refusal = DeniedRequest(request="a rerun", rule="no-rerun", reason=reason)
     connection.tool_client.record_refusal(refusal)
     return Offer(refusal, situation)

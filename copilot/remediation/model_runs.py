@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from copilot.domain.report import Diagnosis, Report
 from copilot.evidence.client import ToolClient
 from copilot.evidence.lineage import LineageGraph, fetch_lineage, is_table
-from copilot.evidence.model_runs import fetch_model_runs
+from copilot.evidence.model_runs import fetch_model_runs, find_reason_not_to_build
 from copilot.evidence.run_history import RunHistory
 from copilot.evidence.table_history import read_table_state
 from copilot.triage.finding import Finding
@@ -42,7 +42,7 @@ async def build_finding_for_tables(
     return Finding(
         Diagnosis(status="inconclusive", summary=runs[0].headline),
         situation.model_copy(update={"blocked_runs": tuple(runs[1:])}),
-        inventory.history.find_no_rerun_reason(runs[0]),
+        find_reason_not_to_build(runs[0], inventory.history),
     )
 
 

@@ -70,6 +70,7 @@ class Proposer:
         )
         self._audience = Audience.for_incident(incident, ledger)
         self.no_rerun_reason = self._find_no_rerun_reason()
+        self._usual_fix_refusal: DeniedRequest | None = None
 
     @property
     def available_actions(self) -> list[Action]:
@@ -111,13 +112,26 @@ class Proposer:
             request = f"a rerun of {situation.run.job}"
             refusal = DeniedRequest(request=request, rule="registry", reason=str(error))
             self._tool_client.record_refusal(refusal)
+            self._usual_fix_refusal = refusal
             return None
         if fix is None:
             return None
         fix = self.with_rule_arguments(fix, diagnosis)
-        if isinstance(self.propose(fix, diagnosis), DeniedRequest):
+        vetted = self.propose(fix, diagnosis)
+        if isinstance(vetted, DeniedRequest):
+            self._usual_fix_refusal = vetted
             return None
         return fix
+
+    def explain_missing_fix(self, situation: Situation) -> str:
+        """Return why `suggest` gave no fix."""
+        if self.no_rerun_reason:
+            return self.no_rerun_reason
+        if self._usual_fix_refusal:
+            return self._usual_fix_refusal.reason
+        if situation.correction:
+            return f"No action can run {situation.run.job} again. See: sre-copilot actions"
+        return f"No action fixes {situation.cause} in {situation.run.job} yet."
 
     def with_rule_arguments(self, fix: Fix, diagnosis: Diagnosis) -> Fix:
         """Return the fix with the arguments that the team's rules set.

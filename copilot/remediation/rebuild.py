@@ -9,6 +9,7 @@ from datetime import datetime
 from itertools import groupby
 
 from copilot.domain.report import Origin, Proposal, Recovery, Report
+from copilot.evidence.model_runs import fetch_model_runs
 from copilot.evidence.run_history import RunHistory, get_start_time, list_latest_runs
 from copilot.evidence.table_history import read_table_state
 from copilot.ledger.rows import ProposalRecord
@@ -18,7 +19,7 @@ from copilot.remediation.bulk.offering import BulkOfferer
 from copilot.remediation.later_tasks import LaterTaskChecker
 from copilot.remediation.source_reloads import describe_reload
 from copilot.remediation.steps import describe_check_again
-from copilot.remediation.table_checks import describe_odd_count
+from copilot.remediation.table_checks import describe_odd_count, warn_of_short_days
 from copilot.remediation.wrong_data import describe_wait, list_affected_days
 from copilot.triage.data.commits import list_sql_changes, list_sql_edits
 from copilot.triage.data.request import Contents, request_beyond_renames, request_contents
@@ -235,11 +236,12 @@ class DataRebuilder:
                 to_do.append(result.to_do)
         if to_do:
             to_do.append(describe_check_again(self._report.incident))
+        warnings = await warn_of_short_days(tables, self._days, self._tool_client)
         return Recovery(
             state="recovered" if all(check.passed for check in checks) else "unfinished",
             steps=_list_actions(steps),
             checks=tuple(checks),
-            to_do=tuple(to_do),
+            to_do=(*warnings, *to_do),
         )
 
     async def _describe_correction(self, fault: FaultOrigin, history: RunHistory) -> str | None:
@@ -281,6 +283,8 @@ class DataRebuilder:
         history = inventory.history
         name = shorten_table_name(table)
         runs = self._list_runs_to_repeat(history.list_writers(table))
+        if not history.list_writers(table):
+            runs = await fetch_model_runs([table], history, self._tool_client)
         if not runs:
             return f"No run is known that wrote those days of {name}."
         settled = [
@@ -297,7 +301,7 @@ class DataRebuilder:
         for run in runs:
             situation = await build_situation(run, inventory, self._tool_client)
             # dbt builds the models downstream in the same command.
-            blocked_runs = [later for later in later_runs if later.parent_run == run.parent_run]
+            blocked_runs = [later for later in later_runs if _is_built_with(later, run)]
             changes = {
                 "correction": correction,
                 "blocked_runs": tuple(blocked_runs),
@@ -312,8 +316,11 @@ class DataRebuilder:
         """Return the latest run for each table, with all of its details."""
         runs = []
         for table in tables:
-            for run in list_latest_runs(history.list_writers(table)):
+            writers = history.list_writers(table)
+            for run in list_latest_runs(writers):
                 runs += await self._tool_client.fetch(Run, "describe_run", run=run.id)
+            if not any(writer.traits.runs_models for writer in writers):
+                runs += await fetch_model_runs([table], history, self._tool_client)
         return runs
 
     def _list_runs_to_repeat(self, writers: Sequence[Run]) -> list[Run]:
@@ -323,6 +330,12 @@ class DataRebuilder:
             return successes[:1]
         by_day = {run.partition: run for run in reversed(successes)}
         return [by_day[day] for day in reversed(self._days) if day in by_day]
+
+
+def _is_built_with(later: Run, first: Run) -> bool:
+    if later.is_declared_model or first.is_declared_model:
+        return later.system == first.system
+    return later.parent_run == first.parent_run
 
 
 def _is_revert(newer: Sequence[SqlEdit], older: Sequence[SqlEdit]) -> bool:

@@ -10,6 +10,7 @@ from typing import get_args
 from copilot.domain.errors import RefusedError
 from copilot.domain.report import Proposal
 from copilot.evidence.client import ToolClient
+from copilot.evidence.model_runs import find_reason_not_to_build
 from copilot.evidence.run_history import RunHistory
 from copilot.ledger.rows import ProposalRecord
 from copilot.remediation.preflight import run_preflight
@@ -94,6 +95,8 @@ async def _find_no_rerun_reason(situation: Situation, tool_client: ToolClient) -
     """
     inventory = await build_inventory(situation.scope, tool_client)
     run = situation.run
+    if run.is_declared_model:
+        return find_reason_not_to_build(run, inventory.history)
     current = _find_run_in_same_state(run, inventory.history)
     if current is None:
         message = f"{run.id} can no longer be seen as {run.state}."

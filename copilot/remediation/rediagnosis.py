@@ -22,7 +22,7 @@ from copilot.remediation.proposer import Proposer
 from copilot.remediation.released_work import describe_unfinished_work
 from copilot.remediation.replaced_results import triage_replaced_node
 from copilot.remediation.source_reloads import describe_reload
-from copilot.remediation.stale_models import offer_models_after_arrival
+from copilot.remediation.stale_models import describe_refused_rebuild, offer_models_after_arrival
 from copilot.remediation.steps import describe_check_again, is_held_up
 from copilot.remediation.value_checks import confirm_values
 from copilot.triage.diagnose import run_triage
@@ -57,6 +57,7 @@ async def diagnose_again(
     proposer = Proposer(report.incident, finding, connection=connection, ledger=ledger, rules=rules)
     fix = _choose_fix_to_renew(lapsed_step, proposer, report)
     refusals = []
+    state = _choose_recovery_state(finding, report)
     if fix:
         is_for_all = lapsed_step is None or lapsed_step.proposal.position is not None
         if is_for_all and len(report.failed_runs) > 1:
@@ -75,13 +76,11 @@ async def diagnose_again(
         if isinstance(rebuild, Proposal):
             return
         if rebuild:
-            refusals += [
-                f"The data has arrived, but no rebuild is offered. {rebuild.reason}",
-                describe_check_again(report.incident),
-            ]
+            refusals += describe_refused_rebuild(rebuild, report.incident)
+            state = "unfinished"
     next_steps = refusals or _list_next_steps(proposer, is_resumed=is_resumed)
     recovery = Recovery(
-        state=_choose_recovery_state(finding, report),
+        state=state,
         checks=tuple(_list_diagnosis_checks(finding, connection)),
         to_do=(*gap_texts(connection.workspace.gaps), *next_steps),
     )

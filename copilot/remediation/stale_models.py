@@ -1,9 +1,9 @@
 """Offers to rebuild the dbt models that lack data which a fix or a person has since loaded."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
 
 from copilot.domain.report import Proposal, Report
 from copilot.evidence.client import ToolClient
@@ -15,14 +15,17 @@ from copilot.remediation.bulk.progress import group_steps_by_run
 from copilot.remediation.model_runs import build_finding_for_models, build_finding_for_tables
 from copilot.remediation.offers import StepOfferer
 from copilot.remediation.progress import list_stale_writes
-from copilot.remediation.steps import are_failed_runs_fixed
+from copilot.remediation.steps import are_failed_runs_fixed, describe_check_again
 from copilot.triage.scope.inventory import build_inventory
 from copilot.workspace.workspace import WorkspaceConnection
 from tools.actions.base import MISSING_INPUT_CAUSES
 from tools.actions.dbt import RerunModels
 from tools.actions.registry import Fix
-from tools.records import DeniedRequest
+from tools.names import shorten_table_name
+from tools.records import DeniedRequest, Run
+from tools.sources.parsers.times import find_single_date
 
+_MAX_AGE_OF_RUN_DATE = timedelta(days=31)
 _CORRECTION = "An earlier step has loaded the data that these models lack."
 
 
@@ -46,9 +49,7 @@ async def offer_stale_models(
     finding = await build_finding_for_tables(tables, inventory, tool_client)
     if finding is None or finding.situation is None:
         return None
-    model_day = finding.situation.run.partition
-    if model_day and model_day not in {write.day for write in stale}:
-        # The command would repeat the variables of another day.
+    if _is_for_other_days(finding.situation.run, {write.day for write in stale}):
         return None
     situation = finding.situation.model_copy(update={"correction": _CORRECTION})
     offerer = StepOfferer(report, connection, ledger)
@@ -68,14 +69,38 @@ async def offer_models_after_arrival(
         return None
     finding = await build_finding_for_models(report, tool_client)
     if finding is None or finding.situation is None:
-        return None
-    if finding.situation.run.partition not in (None, day):
-        # The command would repeat the variables of another day.
-        return None
+        return await _describe_job_to_run(report, day, tool_client)
+    if _is_for_other_days(finding.situation.run, {day}):
+        reason = f"dbt's last command had the --vars of another day. Run dbt for {day} yourself."
+        return DeniedRequest(request="a rebuild", rule="no-rerun", reason=reason)
     correction = f"The sources of these models now have rows for {day}."
     situation = finding.situation.model_copy(update={"correction": correction})
     offerer = StepOfferer(report, connection, ledger)
     return await offerer.offer(Fix(action=RerunModels.name), replace(finding, situation=situation))
+
+
+def describe_refused_rebuild(refusal: DeniedRequest, incident: str) -> tuple[str, ...]:
+    """Return what a person must do about tables that lack only a rebuild."""
+    return (
+        f"The data has arrived, but no rebuild is offered. {refusal.reason}",
+        describe_check_again(incident),
+    )
+
+
+async def _describe_job_to_run(report: Report, day: date, tool_client: ToolClient) -> DeniedRequest:
+    """Return a refusal that names the job of the first table without the day."""
+    history = (await build_inventory(report.question_scope, tool_client)).history
+    states = await asyncio.gather(
+        *(read_table_state(tool_client, name, []) for name in filter(is_table, report.impact))
+    )
+    tables = [state.name for state in states if state.is_missing_day(day)] or report.impact
+    first, *later = map(shorten_table_name, tables)
+    writer = next(iter(history.list_writers(tables[0])), None)
+    job = f"{writer.full_name}, which writes {first}," if writer else f"the job that writes {first}"
+    reason = f"Run {job} for {day}."
+    if later:
+        reason += f" Then rebuild, in order: {', '.join(later)}."
+    return DeniedRequest(request="a rebuild", rule="no-rerun", reason=reason)
 
 
 async def _lack_only_rebuild(tables: Sequence[str], day: date, tool_client: ToolClient) -> bool:
@@ -88,6 +113,18 @@ async def _lack_only_rebuild(tables: Sequence[str], day: date, tool_client: Tool
         return False
     has_arrived = any(day in source.rows_by_day for source in sources)
     return has_arrived and any(state.is_missing_day(day) for state in states)
+
+
+def _is_for_other_days(model: Run, days: Collection[date | None]) -> bool:
+    """Return whether a rebuild would repeat variables that choose some other day."""
+    if model.partition:
+        return model.partition not in days
+    named_day = find_single_date([str(model.spec.get("vars", ""))])
+    first_day = min(filter(None, days), default=None)
+    if named_day is None or first_day is None:
+        return False
+    # A later date may be the day of the run, and a far earlier one is a constant.
+    return first_day - _MAX_AGE_OF_RUN_DATE <= named_day < first_day
 
 
 def _was_rebuild_decided(report: Report) -> bool:

@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime
 
 from copilot.domain.report import Recovery
 from copilot.evidence.client import ToolClient
+from copilot.remediation.table_checks import warn_of_short_days
 from copilot.triage.data.request import Contents, request_contents
 from copilot.triage.detectors.context import join_names
 from tools.actions.plan import VerificationCheck
@@ -30,6 +31,8 @@ async def confirm_values(
     )
     contents = await request_contents(request, tool_client)
     if contents.origin is None:
+        warnings = await warn_of_short_days(tables, days, tool_client)
+        recovery = recovery.model_copy(update={"to_do": (*warnings, *recovery.to_do)})
         return _add_checks(recovery, _list_checks_without_fault(contents, tables))
     shift = contents.path[-1]
     excuse = _find_excuse(shift, contents, has_days=bool(days))

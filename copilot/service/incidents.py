@@ -18,6 +18,7 @@ from copilot.knowledge import notes, rules
 from copilot.ledger.checkpoints import PendingRun
 from copilot.ledger.damage import DamagedRecordError
 from copilot.peers import questions
+from copilot.remediation.steps import can_advance
 from copilot.service import acceptance, corrections, follow_ups, handover
 from copilot.service.archive import IncidentArchive
 from copilot.service.callers import RemoteCallers
@@ -29,7 +30,7 @@ from copilot.service.status import check_status
 from copilot.triage.scope.question import is_about_another_run, is_diagnosis_request
 from copilot.workspace.knowledge_tools import build_knowledge_server
 from copilot.workspace.workspace import Workspace, WorkspaceConnection
-from tools.actions.base import Action
+from tools.actions.base import MISSING_INPUT_CAUSES, Action
 from tools.actions.registry import Fix
 from tools.causes import Cause
 from tools.names import slugify
@@ -131,7 +132,8 @@ class IncidentService(IncidentArchive):
         """Check the incident's recovery, and return its report with how the data stands."""
         report = await self._recovery.resume(incident, wait=0)
         is_waiting = report.recovery is None or report.recovery.state == "waiting"
-        if is_waiting and not report.proposals:
+        is_unbuilt = report.cause in MISSING_INPUT_CAUSES and not is_waiting and can_advance(report)
+        if (is_waiting or is_unbuilt) and not report.proposals:
             # The person may mean that the source is right now, though it has not been loaded.
             try:
                 report = await self._recovery.propose_usual_reload(incident) or report

@@ -28,6 +28,7 @@ from copilot.ledger.rows import CURRENT_CALLER
 from copilot.ledger.store import Ledger
 from copilot.peers.delegate import PeerDelegator, restore_peer_answers
 from copilot.remediation.corrected_causes import note_signs_of_correction
+from copilot.remediation.first_rebuild import offer_first_rebuild
 from copilot.remediation.proposer import Proposer
 from copilot.service import follow_ups
 from copilot.service.agent_contexts import AgentContextFactory, merge_histories
@@ -145,7 +146,10 @@ class Investigation:
             answers = answer_data_question(question, question_scope, result.diagnosis)
             result = replace(result, answers=answers)
         result = result.with_gaps(*notes.gaps, *workspace.gaps)
-        return await self._record(report, result, proposer)
+        report = await self._record(report, result, proposer)
+        if self.is_stopping or self.consent.pending_requests:
+            return report
+        return await offer_first_rebuild(report, proposer, self.ledger)
 
     @spans.trace_workflow
     async def follow_up(

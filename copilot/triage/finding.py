@@ -69,6 +69,8 @@ class Finding:
     """The column that the run could not find, if its new name is known."""
     lacks_only_success: bool = False
     """Nothing forbids `healthy`, except that no log could be understood to show a success."""
+    is_out_of_date: bool = False
+    """The first wrong table's inputs are sound, so it needs only to be built again."""
 
     @property
     def failed_run(self) -> Run | None:

@@ -212,6 +212,8 @@ def test_a_short_day_is_shown_against_the_usual_count(site, noise, state, text):
     recovery = site.approve(site.run("resume", incident))["recovery"]
     assert recovery["state"] == state
     assert text in str(recovery["checks"])
+    if state == "recovered":
+        assert "fewer rows than usual" in recovery["to_do"][0]
 
 
 def test_a_verified_load_is_followed_by_the_stale_models(site):
@@ -257,7 +259,95 @@ def test_a_corrected_crash_gets_the_models_of_the_command_before_it(site, variab
     report = site.run("ask", report["incident"], "I fixed it")
     if variables:
         assert report["proposals"] == []
-        assert "another day" in str(report["denied"])
+        assert "another day" in report["answers"][-1]["text"]
         return
     assert report["proposals"][0]["argv"][2] == "--select=clean_visits"
     assert states(site.approve(report)) == [(REBUILD, "verified")]
+
+
+def build_another_model(site, **arguments):
+    """Replace dbt's results with those of a command that left clean_visits out."""
+    site.write_results("site/target/run_results.json", NOON - timedelta(hours=1), **arguments)
+    path = site.folder / "site/target/run_results.json"
+    path.write_text(path.read_text().replace(MODEL, "model.site.other"))
+
+
+@pytest.mark.parametrize(("sql", "state"), [(BUILD, "recovered"), ("SELECT 1", "unfinished")])
+def test_a_model_that_dbt_left_out_is_offered_with_the_diagnosis(site, sql, state):
+    site.install_dbt(sql)
+    site.load(1)
+    build_another_model(site, vars={"region": "eu"})
+    report = site.run("diagnose", f"clean.visits is missing {day(1)}")
+    [proposal] = report["proposals"]
+    assert proposal["argv"][2::2] == ["--select=clean_visits", '--vars={"region": "eu"}']
+    assert "did not build clean_visits" in str(proposal["cautions"])
+    assert site.approve(report)["recovery"]["state"] == state
+
+
+def test_a_left_out_model_is_not_built_after_someone_else_has_built_it(site):
+    site.load(1)
+    build_another_model(site)
+    report = site.run("diagnose", f"clean.visits is missing {day(1)}")
+    site.write_results("site/target/run_results.json", NOON)
+    site.cli("approve", report["incident"], "--digest", report["proposals"][0]["digest"])
+    assert (REBUILD, "expired") in states(site.run("show", report["incident"]))
+
+
+@pytest.mark.parametrize(
+    ("obstacle", "reason"),
+    [
+        ("appends", "clean.visits"),
+        ("no program", "not on PATH"),
+        ("another day", "--vars of another day"),
+        ("no model", "Run the job that writes clean.visits"),
+    ],
+)
+def test_a_table_that_lacks_only_a_rebuild_does_not_wait_for_data(site, obstacle, reason):
+    site.load(1)
+    build_another_model(site, vars={"day": str(day(3))} if obstacle == "another day" else {})
+    manifest = site.folder / "site/target/manifest.json"
+    if obstacle == "appends":
+        manifest.write_text(manifest.read_text().replace('"table"', '"incremental"'))
+    elif obstacle == "no program":
+        (site.folder / "dbt").unlink()
+    elif obstacle == "no model":
+        manifest.write_text(manifest.read_text().replace(MODEL, "snapshot.site.clean_visits"))
+    report = site.run("diagnose", f"clean.visits is missing {day(1)}")
+    for current in (report, site.run("resume", report["incident"])):
+        assert (current["proposals"], current["recovery"]["state"]) == ([], "unfinished")
+        assert reason in current["recovery"]["to_do"][0]
+
+
+@pytest.mark.parametrize(
+    ("question", "is_answered"),
+    [
+        ("saw 503s from visits, do I need to do anything", True),
+        ("fetch was throwing 503s", True),
+        ("saw 429s from visits", False),
+        ("saw 503s and martians in visits", False),
+    ],
+)
+def test_an_error_that_the_run_got_past_is_no_complaint(site, question, is_answered):
+    site.load(1)
+    site.query(BUILD)
+    site.write_results("site/target/run_results.json", NOON - timedelta(hours=1))
+    error = "ERROR HTTP 503 Service Unavailable"
+    write_log(site.folder, 1, error, error, f"INFO {WROTE}", "INFO fetch finished successfully")
+    report = site.run("diagnose", question)
+    assert (report["status"] == "healthy") == is_answered
+    assert ("logged 2 temporary error(s)" in report["summary"]) == is_answered
+
+
+@pytest.mark.parametrize("question", ["which days are bad?", "what dates do I redo", "which day?"])
+def test_any_question_for_days_gets_the_missing_ones(site, question):
+    report = site.run("ask", site.run("diagnose")["incident"], question)
+    assert f"lacks 1 day(s): {day(1)}" in report["answers"][-1]["text"]
+
+
+def test_a_repeatable_script_is_not_said_to_append(site):
+    write_log(site.folder, 1, f"ERROR fetch failed\n{TRACEBACK}")
+    site.query(f"INSERT INTO raw.visits VALUES (1, '{day(1)}')")
+    site.configure(writes='["raw.visits"]\nrepeatable = true')
+    review = site.cli("diagnose", cwd=site.folder).out
+    assert "writes raw.visits" in review
+    assert "may append" not in review

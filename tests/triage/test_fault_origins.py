@@ -125,7 +125,7 @@ def test_a_table_that_was_built_before_its_input_was_corrected_is_rebuilt(utilit
     report = utility.ask("main.bills looks wrong")
     assert "out of date" in report["summary"]
     assert report["advice"][0].startswith("Rebuild main.bills")
-    assert utility.run("resume", report["incident"])["proposals"]
+    assert report["proposals"]
 
 
 def test_the_order_of_runs_shows_that_a_table_with_no_known_sql_is_out_of_date(utility):
@@ -194,6 +194,69 @@ def test_a_table_that_a_program_copies_from_another_is_no_source(utility, call):
     utility.scale(0.01)
     utility.query(f"CREATE OR REPLACE TABLE main.bills AS {BILLS}")
     assert "out of date" in utility.ask("books.entries looks wrong")["summary"]
+
+
+def test_a_table_that_a_shell_script_copies_from_another_is_no_source(utility):
+    script = f"# Don't run twice.\nduckdb <<SQL\ninsert into books.entries {COPY}\n"
+    commit(utility.folder, {"post.sh": f"{script}where day = '$1';\nSQL\n"})
+    utility.scale(100)
+    utility.build()
+    assert utility.ask("books.entries looks wrong")["origin"]["asset"] == "power.raw.readings"
+
+
+@pytest.mark.parametrize(
+    ("program", "clause"),
+    [
+        (f'pd.read_sql("{COPY}", db).to_sql("entries", db)', "its job reads main.bills"),
+        (
+            'spark.table("main.bills").write.saveAsTable("books.entries")',
+            "its job reads main.bills",
+        ),
+        ('pd.read_csv(path).to_sql("entries", db)', "; it came from the source"),
+        ("post_everything()", "what its job reads is not known"),
+    ],
+)
+def test_a_fault_came_from_the_source_only_if_the_job_reads_no_table(utility, program, clause):
+    commit(utility.folder, {"jobs/post.py": program})
+    utility.query(f"UPDATE books.entries SET owed = owed * 100 WHERE {LAST_DAY}")
+    assert clause in utility.ask("books.entries looks wrong")["summary"]
+
+
+DAG_FILE = f"""
+QUERY = "insert into books.copy {COPY}"
+def copy(): run(QUERY)
+def other(): run("insert into raw.prices select * from raw.readings")
+with DAG("archive_dag"):
+    PythonOperator(task_id="prices", python_callable=other)
+"""
+
+
+@pytest.mark.parametrize(
+    ("operator", "files"),
+    [
+        ("BashOperator", {"bin/archive.sh": f'duckdb db "insert into books.copy {COPY} limit $N"'}),
+        (
+            "BashOperator",
+            {"bin/archive.sh": "duckdb < sql/a.sql", "sql/a.sql": f"insert into books.copy {COPY}"},
+        ),
+        ("PythonOperator", {"d.py": f'{DAG_FILE}    Op(task_id="archive", python_callable=copy)'}),
+        ("@task", {"d.py": f"{DAG_FILE}    @task\n    def archive(): copy()"}),
+    ],
+)
+def test_a_tasks_sql_is_found_in_its_script_or_its_function(utility, operator, files):
+    utility.query(f"CREATE TABLE books.copy AS {COPY}")
+    commit(utility.folder, files)
+    fields = {"bash_command": "/opt/bin/archive.sh "} if operator == "BashOperator" else {}
+    utility.add_task("archive", DUE, 50, state="failed", operator=operator, rendered_fields=fields)
+    assert utility.ask("why did archive fail?")["impact"] == ["power.books.copy"]
+
+
+def test_an_even_loss_of_most_rows_is_not_said_to_be_real(utility):
+    utility.query(
+        "DELETE FROM raw.readings WHERE meter_id % 1000 >= 200 - dayofyear(day) * 3 % 5 * 10",
+        f"DELETE FROM raw.readings WHERE {LAST_DAY} AND meter_id % 1000 >= 30",
+    )
+    assert "rows are missing at the source" in utility.ask("raw.readings looks wrong")["summary"]
 
 
 def test_a_loader_that_selects_from_a_data_frame_writes_a_source(utility):

@@ -22,6 +22,7 @@ from tools.actions.plan import Plan, Situation, VerificationCheck
 from tools.actions.script import TimeoutSeconds, VariableName, get_operator_name, is_installed
 from tools.names import slugify
 from tools.records import Run
+from tools.records.runs import DECLARED_MODEL_PREFIX
 
 # Up to 200 model names, as an operator types them: "orders,customers".
 _MODEL_LIST_PATTERN = r"\w+(?:[ ,]\w+){0,199}"
@@ -116,12 +117,16 @@ class RerunModels(Action):
                 "Name the production target: set target under [dbt] in trusted settings."
             )
         if not is_installed(settings.program, folder):
-            raise PreconditionError(f"{settings.program} is not installed.")
+            raise PreconditionError(
+                f"{settings.program} is not installed, or is not on PATH. "
+                "Put it there, or set program under [dbt] in trusted settings."
+            )
 
         node = _get_node(situation)
         cautions = [
             f"It builds the code that is in {folder} now.",
             *_describe_dropped_options(node),
+            *_describe_left_out_models(situation, models),
         ]
         if node is not situation.run:
             if node.spec.get("vars"):
@@ -159,14 +164,20 @@ class RerunModels(Action):
     async def preconditions(
         self, plan: Plan, situation: Situation, tool_client: ToolReader
     ) -> Sequence[Run]:
-        """Return the last run of each selected model. Raise `PreconditionError` if one has none."""
+        """Return a run for each selected model. Raise `PreconditionError` if one is unknown."""
         runs = []
         for model, run in (await _fetch_latest_runs(plan, tool_client)).items():
-            if run is None:
+            if run:
+                runs.append(run)
+                continue
+            run_id = f"{DECLARED_MODEL_PREFIX}{model}"
+            declared = await fetch_facts(tool_client, Run, "describe_run", run=run_id)
+            if not declared:
                 raise PreconditionError(
-                    f"{model} was not in dbt's last command, so what it writes is unknown."
+                    f"{model} is in neither dbt's last command nor its manifest, "
+                    "so what it writes is unknown."
                 )
-            runs.append(run)
+            runs.append(declared[0])
         return runs
 
     async def verify(
@@ -220,6 +231,17 @@ def _describe_dropped_options(run: Run) -> list[str]:
         f"The failed command had {flag}, and this one does not."
         for name, flag in _OPTIONS_NOT_REPEATED.items()
         if run.spec.get(name)
+    ]
+
+
+def _describe_left_out_models(situation: Situation, models: Sequence[str]) -> list[str]:
+    declared = [run for run in (situation.run, *situation.blocked_runs) if run.is_declared_model]
+    names = [name for name in map(read_model_name, declared) if name and name in models]
+    if not names:
+        return []
+    return [
+        f"dbt's last command did not build {', '.join(names)}. "
+        "A model that the schedule leaves out will fall behind again."
     ]
 
 

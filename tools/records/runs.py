@@ -9,6 +9,8 @@ from tools.records.base import Fact, format_details, format_time, time_sort_key
 from tools.systems import SystemTraits, get_system_traits
 
 RunState = Literal["succeeded", "failed", "cancelled", "running", "blocked"]
+DECLARED_MODEL_PREFIX = "manifest/"
+"""Before a dbt model's name or table, this makes the id of a run that stands for its last build."""
 Waiting = Literal["scheduled", "queued", "deferred"]
 """Where an unfinished run waits: for a slot, for a worker or machine, or for an outside event."""
 LogEnding = Literal["succeeded", "failed", "skipped", "clean"]
@@ -234,6 +236,11 @@ class Run(Fact):
     def native_id(self) -> str:
         """The id in its own service. If two sites use the same one, `id` ends in `@site`."""
         return self.id.removesuffix(f"@{self.site}")
+
+    @property
+    def is_declared_model(self) -> bool:
+        """Whether it stands for a dbt model that is known only from the manifest."""
+        return self.system == "dbt" and self.id.startswith(DECLARED_MODEL_PREFIX)
 
     @property
     def full_name(self) -> str:

@@ -11,6 +11,7 @@ from tools.analysis.run_comparison import RunComparer
 from tools.analysis.task_tables.linker import TaskLinker
 from tools.names import slugify
 from tools.records import EngineMetrics, Gap, Result, Run, RunComparison, time_sort_key
+from tools.records.runs import DECLARED_MODEL_PREFIX
 from tools.records.scheduling import AnySchedulingFact, Outage
 from tools.servers.registration import About, Limit, LookbackDays, create_mcp_server, replace_items
 from tools.servers.relevance import list_unretried_failures, select_relevant_runs
@@ -64,6 +65,9 @@ def build_server(sources: SourceSet, linker: TaskLinker) -> MCPServer:
     async def describe_run(run: str) -> Result[Run]:
         """One run by id, with its settings, its code or SQL, and its error."""
         result = await sources.ask(Source.run, run)
+        if run.startswith(DECLARED_MODEL_PREFIX):
+            # A table that dbt does not build is no gap in the evidence.
+            return result
         if not result.items:
             gap = Gap(kind="not_found", subject=run, text=f"No run has the id {run}.")
             return replace_items(result, [], gap)

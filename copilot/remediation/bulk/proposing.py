@@ -149,10 +149,7 @@ class BulkProposer:
         )
         fix = self._adapt_fix(request.fix, situation) or proposer.suggest()
         if fix is None:
-            reason = f"No action can run {situation.run.job} again. See: sre-copilot actions"
-            if not situation.correction:
-                reason = f"No action fixes {situation.cause} in {situation.run.job} yet."
-            return _deny("no-rerun", proposer.no_rerun_reason or reason)
+            return _deny("no-rerun", proposer.explain_missing_fix(situation))
         return await proposer.propose_with_preflight(fix, situation)
 
     def _adapt_fix(self, fix: Fix | None, situation: Situation) -> Fix | None:

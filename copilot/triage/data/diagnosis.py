@@ -1,7 +1,7 @@
 """Turns a traced fault in the data into a diagnosis."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from statistics import median, quantiles
 
@@ -9,6 +9,7 @@ from copilot.domain.report import Diagnosis, Evidence, Origin
 from copilot.evidence.citations import cite, cite_part
 from copilot.triage.data.commits import SqlChange, find_guilty_change
 from copilot.triage.data.intent import is_announced, may_be_deliberate
+from copilot.triage.data.loaders import list_loader_inputs
 from copilot.triage.data.repeated_loads import (
     describe_reload,
     describe_repeated_loads,
@@ -32,6 +33,8 @@ _STEADY_RANGE = 0.97
 """A table that has this part of its usual rows on nine days in ten does not follow demand."""
 _LARGEST_REAL_RATIO = 8
 """A business does not grow or shrink by more than this overnight, but a change of unit does."""
+_SMALLEST_REAL_COUNT = 1 / 3
+"""A day with less than this part of its usual rows is far more often cut short than quiet."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +47,8 @@ class _Circumstances:
     """Why the first bad table is only out of date, as a clause."""
     possible_inputs: str
     """The tables that may feed one which seems to be a source. There may be none."""
+    loader_inputs: list[str] | None
+    """The stored tables that such a table's program reads, or None if that is not known."""
 
 
 class DataFault:
@@ -117,7 +122,8 @@ class DataFault:
             return False
         if self.first.copied_day or (self._has_lost_rows_at_source and self._has_steady_count):
             return False
-        return 1 / _LARGEST_REAL_RATIO < (self.first.ratio or 0) < _LARGEST_REAL_RATIO
+        lowest = _SMALLEST_REAL_COUNT if self._has_lost_rows_at_source else 1 / _LARGEST_REAL_RATIO
+        return lowest < (self.first.ratio or 0) < _LARGEST_REAL_RATIO
 
     @property
     def is_busy_day(self) -> bool:
@@ -130,7 +136,11 @@ class DataFault:
         found = await self._find_circumstances()
         impact = await self._list_impact()
         advice = list(self._list_advice(found, impact))
-        if found.possible_inputs and not found.change and not found.repeated_loads:
+        is_explained = bool(found.change or found.repeated_loads)
+        if found.loader_inputs and not is_explained:
+            names = join_names(map(shorten_table_name, found.loader_inputs))
+            advice.insert(0, f"Ask about {names} first: the fault may have come from there.")
+        elif found.possible_inputs and not is_explained:
             advice.insert(
                 0,
                 f"Its task runs after those that build {found.possible_inputs}. If it reads them, "
@@ -154,7 +164,8 @@ class DataFault:
             impact=impact,
             advice=advice,
         )
-        return self._health.build_finding(diagnosis)
+        finding = self._health.build_finding(diagnosis)
+        return replace(finding, is_out_of_date=bool(found.staleness))
 
     async def _find_circumstances(self) -> _Circumstances:
         loads = await self._list_repeated_loads()
@@ -164,6 +175,7 @@ class DataFault:
             repeated_loads=loads,
             staleness=staleness,
             possible_inputs=await self._name_possible_inputs(),
+            loader_inputs=await self._list_loader_inputs(),
         )
 
     async def _find_change(self) -> SqlChange | None:
@@ -179,6 +191,11 @@ class DataFault:
         days = list(filter(None, (self.since, self.first.day)))
         history = self._health.inventory.history
         return await describe_staleness(self._origin, days, history, self._health.tool_client)
+
+    async def _list_loader_inputs(self) -> list[str] | None:
+        if self._origin.mechanism != "source":
+            return []
+        return await list_loader_inputs(self._origin.table, self._health)
 
     async def _name_possible_inputs(self) -> str:
         if self._origin.mechanism != "source":
@@ -221,6 +238,9 @@ class DataFault:
             return describe_repeated_loads(found.repeated_loads)
         if found.staleness:
             return found.staleness
+        if found.loader_inputs:
+            names = join_names(map(shorten_table_name, found.loader_inputs))
+            return f"its job reads {names}, to which the fault could not be traced"
         if found.possible_inputs:
             return "which tables its task reads is not known"
         if self.first.measure == "duplicates" and self._origin.mechanism == "source":
@@ -229,6 +249,8 @@ class DataFault:
             return "the change is broad and consistent at the source, so it may be real"
         if self._has_lost_rows_at_source:
             return "rows are missing at the source"
+        if found.loader_inputs is None:
+            return "what its job reads is not known, so it came from that job or from its source"
         return self._origin.text
 
     async def _list_repeated_loads(self) -> list[Run]:
@@ -283,7 +305,7 @@ class DataFault:
             return
         if found.staleness:
             tables = join_names(map(shorten_table_name, [origin.table, *impact]))
-            yield f"Rebuild {tables}{days}. To be offered that, resume this incident now."
+            yield f"Rebuild {tables}{days}."
             if may_append(origin.table, writers):
                 yield f"Delete those days from {name} first, if its job appends."
             return

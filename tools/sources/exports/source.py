@@ -29,9 +29,11 @@ from tools.records import (
 from tools.records.data_tests import DataTest
 from tools.records.exposures import Exposure
 from tools.records.measures import DeclaredKey
+from tools.records.runs import DECLARED_MODEL_PREFIX
 from tools.records.scheduling import AnySchedulingFact, Outage
 from tools.sources.base import Focus, Source, SourceAnswer, SourceError
 from tools.sources.exports.archives import Unpacker
+from tools.sources.exports.declared_models import describe_declared_model
 from tools.sources.exports.files import READ_ERRORS, ExportFile, describe_read_error, find_files
 from tools.sources.exports.index import ExportIndex
 from tools.sources.exports.replay import ReplaySource, is_capture
@@ -168,6 +170,9 @@ class ExportsSource(Source):
 
     def run(self, run: str) -> Iterable[Run]:
         """Return the run with this id, if there is one."""
+        if run.startswith(DECLARED_MODEL_PREFIX):
+            index = self._index
+            return describe_declared_model(run, index.dbt.aliases.values(), index.runs.values())
         record = self._index.runs.get(run)
         return [self._apply_dbt_alias(record)] if record else ()
 

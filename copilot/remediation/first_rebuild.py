@@ -1,0 +1,30 @@
+"""Offers a rebuild with the diagnosis itself, if the affected tables wait for nothing else."""
+
+from copilot.domain.report import Recovery, Report
+from copilot.ledger.store import Ledger
+from copilot.remediation.proposer import Proposer
+from copilot.remediation.rebuild import DataRebuilder
+from copilot.remediation.stale_models import describe_refused_rebuild, offer_models_after_arrival
+from copilot.remediation.wrong_data import is_wrong_data
+from tools.records import DeniedRequest
+
+
+async def offer_first_rebuild(report: Report, proposer: Proposer, ledger: Ledger) -> Report:
+    """Return the report with the rebuild, or with the reason why a person must make it."""
+    connection = proposer.connection
+    is_waiting = report.recovery is not None and report.recovery.state == "waiting"
+    # A remote caller's grants may not cover what the checks of a rebuild read.
+    if not is_waiting or report.proposals or report.caller or report.is_handed_over:
+        return report
+    recovery = None
+    if not is_wrong_data(report):
+        offered = await offer_models_after_arrival(report, connection, ledger)
+        if isinstance(offered, DeniedRequest):
+            to_do = describe_refused_rebuild(offered, report.incident)
+            recovery = Recovery(state="unfinished", to_do=to_do)
+    elif proposer.finding.is_out_of_date:
+        recovery = await DataRebuilder(report, connection, ledger).advance([])
+    # The diagnosis has just found a fault, so only a later check may close the incident.
+    if recovery and recovery.state != "recovered":
+        ledger.set_recovery(report.incident, recovery)
+    return ledger.read_report(report.incident)
