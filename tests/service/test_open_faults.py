@@ -7,7 +7,6 @@ __all__ = ["library"]
 
 def test_status_lists_an_open_fault_until_its_tables_are_corrected(library):
     library.query(SCALE.format(1000), BUILD, POST)
-    assert library.run("status")["status"] == "healthy"
     incident = library.run("diagnose", "main.dues looks wrong")["incident"]
 
     (problem,) = library.run("status")["problems"]

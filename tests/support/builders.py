@@ -536,7 +536,8 @@ class Estate:
     def write_warehouse(self):
         with duckdb.connect(self.folder / "harbour.duckdb") as database:
             for name, (columns, counts) in self.tables.items():
-                values = ", ".join(f"'v' || n AS {column}" for column in columns)
+                # A value that came back every day would be a segment, which a quiet day loses.
+                values = ", ".join(f"'v' || ago || '-' || n AS {column}" for column in columns)
                 days = ", ".join(f"({ago}, {count})" for ago, count in enumerate(counts))
                 database.execute(f"CREATE SCHEMA IF NOT EXISTS {name.split('.')[1]}")
                 database.execute(
