@@ -18,11 +18,15 @@ JSON = (
     '{{"time": "{at:%FT%TZ}", "level": "info", "msg": "begin", "day": "{day}"}}',
     '{{"time": "{at:%FT%TZ}", "level": "info", "msg": "bye"}}',
 )
+TERSE_JSON = (
+    '{{"t": "{at:%FT%TZ}", "sev": "INFO", "event": "start", "tide_date": "{day}"}}',
+    '{{"t": "{at:%FT%TZ}", "sev": "INFO", "event": "stored", "table": "main.tides", "rows": 40}}',
+)
 NO_CLOSING = "{at:%F %T} tides[812]: run for {day}", "{at:%F %T} added 40 rows to main.tides"
 SHELL_DATE = "{at:%a %b %e %T UTC %Y} Begin nightly", "{at:%a %d %b %Y %I:%M:%S %p UTC} End nightly"
 PSQL = "===== {at:%F %T} =====", "INSERT 0 40", "OK"
 TITLED = "--- tides ---", "{at:%F %T} INFO 40 rows written", "{at:%F %T} INFO completed in 3.2s"
-STYLES = [BANNERS, LOGFMT, GERMAN, JSON, NO_CLOSING, SHELL_DATE, PSQL, TITLED]
+STYLES = [BANNERS, LOGFMT, GERMAN, JSON, TERSE_JSON, NO_CLOSING, SHELL_DATE, PSQL, TITLED]
 
 
 def write_run(lines, age, minutes=0):
@@ -122,7 +126,7 @@ def test_a_job_that_gives_up_has_failed(ask):
     assert '"' not in report["summary"]
 
 
-@pytest.mark.parametrize("lines", [LOGFMT, NO_CLOSING])
+@pytest.mark.parametrize("lines", [LOGFMT, TERSE_JSON, NO_CLOSING])
 def test_a_second_run_explains_a_doubled_day(ask, lines):
     text = write_history(lines) + write_run(lines, 0) + write_run(lines, 0, minutes=3)
     assert "loaded 2 times" in ask({"tides.log": text}, copies_of_yesterday=2)["summary"]

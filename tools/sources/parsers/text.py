@@ -28,6 +28,9 @@ _MAX_FRAMES = 40
 _MESSAGE_KEYS = ("event", "message", "msg")
 # These fields are shown after the message, because they can explain a failure.
 _OUTCOME_KEYS = ("exit_code", "final_state", "signal_name", "error", "err", "reason")
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_LEVEL_KEYS = ("level", "severity", "levelname", "lvl", "sev", "log.level", "@level")
+_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,:Z+-]*")
 
 
 def is_log_object(item: Mapping[str, Any]) -> bool:
@@ -38,15 +41,29 @@ def is_log_object(item: Mapping[str, Any]) -> bool:
 def format_log_object(item: Mapping[str, Any]) -> str:
     """Return a JSON log line as text, with one more line for each of its exceptions."""
     event = _unwrap_event(item)
-    time = get_first_filled(event, "timestamp", "ts", "time")
-    level = str(get_first_filled(event, "level", "severity") or "").upper()
+    time = get_first_filled(event, "timestamp", "ts", "time") or _find_first_time(event)
+    level = str(get_first_filled(event, *_LEVEL_KEYS) or "").upper()
+    work = [f"{key}={value}" for key, value in event.items() if _is_about_work(key, value)]
     outcomes = [f"{key}={event[key]}" for key in _OUTCOME_KEYS if event.get(key) is not None]
-    parts = (time, level, _find_message(event), *outcomes)
+    parts = (time, level, _find_message(event), *work, *outcomes)
     first_line = " ".join(str(part) for part in parts if part)
     exceptions = get_first_filled(event, "error_detail", "exception", "exc_info") or []
     if not isinstance(exceptions, list):
         exceptions = [exceptions]
     return "\n".join([first_line, *map(_format_exception, exceptions)])
+
+
+def _find_first_time(event: Mapping[str, Any]) -> str | None:
+    """Return the first value that is a date and a time, whatever the logger calls its field."""
+    texts = (value for value in event.values() if isinstance(value, str))
+    return next(filter(_TIME.fullmatch, texts), None)
+
+
+def _is_about_work(key: str, value: object) -> bool:
+    """Return whether a field says which day a run is for, or what it wrote."""
+    if key in ("table", "rows"):
+        return isinstance(value, str | int)
+    return isinstance(value, str) and _DAY.fullmatch(value) is not None
 
 
 def split_plain_lines(raw: str) -> list[str]:
