@@ -5,7 +5,7 @@ The copilot never repairs data itself.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, datetime
 from itertools import groupby
 
 from copilot.domain.report import Origin, Proposal, Recovery, Report
@@ -15,13 +15,15 @@ from copilot.evidence.table_history import read_table_state
 from copilot.ledger.rows import ProposalRecord
 from copilot.ledger.store import Ledger
 from copilot.remediation.adapted_code import Adaptation, find_adaptation, is_own_fault
+from copilot.remediation.build_order import FaultyPeriod
 from copilot.remediation.bulk.offering import BulkOfferer
 from copilot.remediation.later_tasks import LaterTaskChecker
+from copilot.remediation.other_days import list_shift_days, search_other_days
 from copilot.remediation.source_reloads import describe_reload
 from copilot.remediation.steps import describe_check_again
 from copilot.remediation.table_checks import describe_odd_count, warn_of_short_days
 from copilot.remediation.wrong_data import describe_wait, list_affected_days
-from copilot.triage.data.commits import list_sql_changes, list_sql_edits
+from copilot.triage.data.commits import SqlChange, list_sql_changes, list_sql_edits
 from copilot.triage.data.request import Contents, request_beyond_renames, request_contents
 from copilot.triage.data.stale_tables import describe_staleness
 from copilot.triage.scope import widen
@@ -30,7 +32,7 @@ from copilot.triage.scope.situation import build_situation
 from copilot.workspace.workspace import WorkspaceConnection
 from tools.actions.plan import VerificationCheck
 from tools.names import shorten_table_name
-from tools.records import FaultOrigin, Run
+from tools.records import ContentsCheck, FaultOrigin, Run
 from tools.records.measures import ContentsRequest, SqlEdit
 
 
@@ -50,13 +52,29 @@ class DataRebuilder:
 
     async def advance(self, steps: Sequence[ProposalRecord]) -> Recovery | None:
         """Return the incident's new state, or None if a rebuild has been offered."""
+        inventory = await self._fetch_inventory()
         contents = await self._check_tables(self._tables)
         fault = contents.origin or self._find_lasting_duplicates(contents)
+        if fault:
+            contents = await self._find_earliest_fault(contents)
+            fault = contents.origin or fault
+        days = self._days
+        if fault is None and self._days:
+            contents = await self._check_other_days(contents, inventory.history)
+            fault = contents.origin
+            days = []
+        if fault and contents.path:
+            days = sorted({*days, *list_shift_days(contents.path[-1])}, reverse=True)
+        symptom = contents.path[-1].text if contents.path else "Its key still repeats."
+
+        unbuilt = await self._find_unbuilt_table(contents, fault, inventory.history)
+        if unbuilt:
+            fault = FaultOrigin(where="", table=unbuilt, mechanism="transform")
+            symptom = f"{shorten_table_name(unbuilt)} was last built before the fault was corrected"
+            days = self._days
         if fault is None:
             return await self._judge_clean_tables(self._tables, contents, steps)
-        symptom = contents.path[-1].text if contents.path else "Its key still repeats."
         check = VerificationCheck(passed=False, text=symptom.removesuffix("."))
-        inventory = await self._fetch_inventory()
         correction = await self._describe_correction(fault, inventory.history)
         if correction is None:
             adaptation = await self._find_adaptation(contents)
@@ -66,8 +84,79 @@ class DataRebuilder:
             scripts = self._connection.workspace.settings.scripts
             to_do = (describe_wait(incident), *describe_reload(self._report, incident, scripts))
             return Recovery(state="waiting", checks=(check,), to_do=to_do)
-        refusal = await self._offer_rebuild(fault.table, correction, inventory, steps)
+        refusal = await self._offer_rebuild(fault.table, days, correction, inventory, steps)
         return self._describe_refusal(refusal, fault.table, check, steps) if refusal else None
+
+    async def _find_earliest_fault(self, contents: Contents) -> Contents:
+        """Return the fault that is first in build order.
+
+        A search stops at its first shift, so it does not clear the tables before that one.
+        """
+        tables = self._tables
+        while contents.origin and contents.origin.table in tables[1:]:
+            tables = tables[: tables.index(contents.origin.table)]
+            earlier = await self._check_tables(tables)
+            if earlier.origin is None:
+                return replace(contents, checks=contents.checks | earlier.checks)
+            contents = earlier
+        return contents
+
+    async def _check_other_days(self, own_days: Contents, history: RunHistory) -> Contents:
+        """Return a fault on another day, or else the checks that hold for all of the days."""
+        request = await self._build_request(self._tables)
+        request = request.model_copy(update={"edits": ()})
+        others = await search_other_days(request, self._report, history, self._tool_client)
+        if others.origin:
+            return replace(others, checks=own_days.checks)
+        checks = dict(own_days.checks)
+        for table, check in own_days.checks.items():
+            other = others.checks.get(table)
+            if _has_compared_days(check) and other is None and not others.checks:
+                limit = f"its other days could not be compared, as {others.error}"
+                checks[table] = check.model_copy(update={"limit": limit})
+            elif _has_compared_days(check) and other and not other.measures:
+                checks[table] = other
+        return replace(own_days, checks=checks)
+
+    async def _find_unbuilt_table(
+        self, contents: Contents, fault: FaultOrigin | None, history: RunHistory
+    ) -> str | None:
+        """Return the first table before the fault that queries cannot clear of a faulty commit."""
+        period = await self._find_faulty_period(history)
+        if period is None or (fault and fault.table not in self._tables):
+            return None
+        for table in self._tables[: self._tables.index(fault.table) if fault else None]:
+            if table == self._first_table:
+                # Its rows were compared with those of its earlier SQL.
+                is_cleared = fault is None or _has_compared_days(contents.checks.get(table))
+            else:
+                is_cleared = self._report.since is not None or await self._is_view(table)
+            if not is_cleared and period.has_last_build_of(table):
+                return table
+        return None
+
+    async def _find_faulty_period(self, history: RunHistory) -> FaultyPeriod | None:
+        """Return when the first table's code was wrong, if a commit was blamed."""
+        if self._origin.change != "code_change":
+            return None
+        commits = [change.commit for change in await self._list_code_changes(history)]
+        blamed = {evidence.where for evidence in self._report.evidence}
+        began = max((commit.time for commit in commits if commit.where in blamed), default=None)
+        if began is None:
+            return None
+        corrected = min((commit.time for commit in commits if commit.time > began), default=None)
+        return FaultyPeriod(
+            table=self._first_table, began=began, corrected=corrected, history=history
+        )
+
+    async def _list_code_changes(self, history: RunHistory) -> list[SqlChange]:
+        jobs = [run.job for run in history.list_writers(self._first_table)]
+        since = self._report.since or self._report.created.date()
+        return await list_sql_changes(self._first_table, jobs, since, self._tool_client)
+
+    async def _is_view(self, table: str) -> bool:
+        state = await read_table_state(self._tool_client, table, [])
+        return state.table is not None and state.table.form == "view"
 
     def _describe_refusal(
         self, refusal: str, table: str, check: VerificationCheck, steps: Sequence[ProposalRecord]
@@ -104,7 +193,7 @@ class DataRebuilder:
         ]
         if stale:
             refusal = await self._offer_rebuild(
-                stale[0], correction, inventory, steps, lookups=adaptation.lookups
+                stale[0], self._days, correction, inventory, steps, lookups=adaptation.lookups
             )
             text = f"{shorten_table_name(stale[0])} has not been built since {commit.headline}"
             check = VerificationCheck(passed=False, text=text)
@@ -135,9 +224,12 @@ class DataRebuilder:
         """Whether the fault is extra rows that no change of code explains."""
         return self._report.cause == "duplicate_keys" and self._origin.change != "code_change"
 
-    async def _check_tables(self, tables: Sequence[str]) -> Contents:
+    async def _build_request(self, tables: Sequence[str]) -> ContentsRequest:
         is_inflated = self._is_from_input and self._report.since is None
-        request = ContentsRequest(
+        edits = await list_sql_edits(
+            [self._first_table], self._tool_client, asked_at=self._report.created
+        )
+        return ContentsRequest(
             tables=tuple(reversed(tables)),
             columns=(self._origin.column.lower(),) if self._origin.column else (),
             days=tuple(self._days),
@@ -145,19 +237,27 @@ class DataRebuilder:
             asks_for_duplicates=self._report.cause == "duplicate_keys",
             asks_for_nulls=self._report.cause == "null_spike",
             inflated_table=self._first_table if is_inflated else None,
-            edits=await self._list_edits_to_measure(),
+            edits=edits,
         )
+
+    async def _check_tables(self, tables: Sequence[str]) -> Contents:
+        request = await self._build_request(tables)
         contents = await request_contents(request, self._tool_client)
+        edits = await self._drop_built_revert(request.edits)
+        dropped = [edit.commit for edit in request.edits if edit not in edits]
+        # A build after the revert may have used the old code, and then the rows still show it.
+        if dropped and not (contents.origin and contents.origin.commit == dropped[-1]):
+            request = request.model_copy(update={"edits": edits})
+            contents = await request_contents(request, self._tool_client)
         if contents.path and contents.path[-1].replaced_by:
             history = (await self._fetch_inventory()).history
             contents, _ = await request_beyond_renames(request, history, self._tool_client)
         return contents
 
-    async def _list_edits_to_measure(self) -> tuple[SqlEdit, ...]:
+    async def _drop_built_revert(self, edits: tuple[SqlEdit, ...]) -> tuple[SqlEdit, ...]:
         """Return the edits to the first table's SQL, except a commit and its built revert."""
         table = self._first_table
         created = self._report.created
-        edits = await list_sql_edits([table], self._tool_client, asked_at=created)
         commits = [list(blocks) for _, blocks in groupby(edits, key=lambda edit: edit.commit)]
         if len(commits) <= 1 or not _is_revert(commits[0], commits[1]):
             return edits
@@ -251,9 +351,7 @@ class DataRebuilder:
             return None
         if fault.table != self._first_table:
             return f"{name} has been corrected."
-        jobs = [run.job for run in history.list_writers(fault.table)]
-        since = self._report.since or self._report.created.date()
-        changes = await list_sql_changes(fault.table, jobs, since, self._tool_client)
+        changes = await self._list_code_changes(history)
         blamed = {evidence.where for evidence in self._report.evidence}
         if changes and changes[0].commit.where not in blamed:
             return f"Its code has changed: {changes[0].commit.headline}."
@@ -270,6 +368,7 @@ class DataRebuilder:
     async def _offer_rebuild(
         self,
         table: str,
+        days: Sequence[date],
         correction: str,
         inventory: Inventory,
         steps: Sequence[ProposalRecord],
@@ -282,15 +381,12 @@ class DataRebuilder:
         """
         history = inventory.history
         name = shorten_table_name(table)
-        runs = self._list_runs_to_repeat(history.list_writers(table))
+        runs = _list_runs_to_repeat(history.list_writers(table), days)
         if not history.list_writers(table):
             runs = await fetch_model_runs([table], history, self._tool_client)
         if not runs:
             return f"No run is known that wrote those days of {name}."
-        settled = [
-            step for step in steps if step.proposal.has_run or step.proposal.state == "rejected"
-        ]
-        if any(step.run.job == runs[0].job for step in settled):
+        if any(_is_settled_by(step, runs) for step in steps):
             return (
                 f"A rebuild of {name} was tried or rejected, and it still has the fault. "
                 "An incremental job may need a full refresh to rewrite earlier days."
@@ -323,13 +419,27 @@ class DataRebuilder:
                 runs += await fetch_model_runs([table], history, self._tool_client)
         return runs
 
-    def _list_runs_to_repeat(self, writers: Sequence[Run]) -> list[Run]:
-        """Return the last good run for each bad day, or the last of a job that takes no day."""
-        successes = [run for run in writers if run.state == "succeeded"]
-        if not any(run.partition for run in successes):
-            return successes[:1]
-        by_day = {run.partition: run for run in reversed(successes)}
-        return [by_day[day] for day in reversed(self._days) if day in by_day]
+
+def _list_runs_to_repeat(writers: Sequence[Run], days: Sequence[date]) -> list[Run]:
+    """Return the last good run for each bad day, or the last of a job that takes no day."""
+    successes = [run for run in writers if run.state == "succeeded"]
+    if not any(run.partition for run in successes):
+        return successes[:1]
+    by_day = {run.partition: run for run in reversed(successes)}
+    return [by_day[day] for day in reversed(days) if day in by_day]
+
+
+def _is_settled_by(step: ProposalRecord, runs: Sequence[Run]) -> bool:
+    """Return whether the step was rejected for the runs' job, or has run for one of their days."""
+    if step.run.job != runs[0].job:
+        return False
+    if step.proposal.state == "rejected":
+        return True
+    return step.proposal.has_run and step.run.partition in {run.partition for run in runs}
+
+
+def _has_compared_days(check: ContentsCheck | None) -> bool:
+    return check is not None and "rows" in check.measures and not check.limit
 
 
 def _is_built_with(later: Run, first: Run) -> bool:

@@ -35,7 +35,7 @@ async def confirm_values(
         recovery = recovery.model_copy(update={"to_do": (*warnings, *recovery.to_do)})
         return _add_checks(recovery, _list_checks_without_fault(contents, tables))
     shift = contents.path[-1]
-    excuse = _find_excuse(shift, contents, has_days=bool(days))
+    excuse = find_excuse(shift, contents, has_days=bool(days))
     if excuse:
         text = f"The comparison of values stopped at {excuse}: {shift.finding}"
         return _add_checks(recovery, [VerificationCheck(passed=None, text=text)])
@@ -51,7 +51,7 @@ def _add_checks(recovery: Recovery, checks: Sequence[VerificationCheck]) -> Reco
     return recovery.model_copy(update={"checks": (*recovery.checks, *checks)})
 
 
-def _find_excuse(shift: MeasureShift, contents: Contents, *, has_days: bool) -> str | None:
+def find_excuse(shift: MeasureShift, contents: Contents, *, has_days: bool) -> str | None:
     """Return what the shift is, if it is no reason to doubt the fix."""
     is_from_source = contents.origin is not None and contents.origin.mechanism == "source"
     if shift.measure == "rows" and shift.is_rise and is_from_source:
