@@ -73,7 +73,10 @@ class LogLine(Fact):
     kind: Literal["line"] = "line"
     line: str
     time: datetime | None = None
-    before: str = Field(default="", description="The line above it, except for stack frames.")
+    before: str = Field(
+        default="",
+        description="The line above it, except for stack frames. For a missing file, its code.",
+    )
     component: str | None = None
     severity: str | None = Field(
         default=None, description="The severity, if the line is from Cloud Logging."

@@ -19,6 +19,9 @@ _JVM_SUFFIXES = (")", "]")
 # For example "KeyError: 'id'" or "shop.TotalsDiffer", but not a line of code.
 _EXCEPTION_LINE = re.compile(r"(?:\w+\.)*[A-Z]\w*(?:: |$)")
 
+_NO_SUCH_FILE = "No such file or directory"
+_FILE_CALL = re.compile(r"\b(?:open|(?:read|write|to)_\w+)\(")
+
 _INSTALLED_PATH = re.compile(
     r"-packages/|/lib(?:64)?/python\d|/Lib/|/\.?venv/|\.egg/|^<|\.p(?:yx|xi)$"
 )
@@ -60,6 +63,9 @@ class FrameTracker:
     def __init__(self) -> None:
         self._files: deque[str] = deque(maxlen=_MAX_TRACEBACK_FILES)
         self._own_frame = ""
+        self._own_statement = ""
+        self._last_statement = ""
+        self._is_own_frame = False
         self._prefix_length = 0
         self._is_below_frame = False
         self._last_message: DigestLine | None = None
@@ -70,16 +76,32 @@ class FrameTracker:
         # Hot loop: the cheap tests rule out nearly every line before a pattern is tried.
         if 'File "' in text and self._read_python_frame(text):
             return
+        is_below_frame = self._is_below_frame
         if self._files and self._is_in_traceback(text):
+            if is_below_frame:
+                self._note_statement(text[self._prefix_length :])
             return
         if text.endswith(_JVM_SUFFIXES) and self._read_jvm_frame(text):
             return
         if self._files:
             line.frames = tuple(dict.fromkeys(self._files))
             line.own_frame = self._own_frame
+            # Python says this of a read and of a write. Only the statement tells them apart.
+            if _NO_SUCH_FILE in text and (self._own_statement or self._last_statement):
+                line.before = self._own_statement + self._last_statement
             self._files.clear()
             self._own_frame = ""
+            self._own_statement = ""
+            self._last_statement = ""
         self._last_message = line
+
+    def _note_statement(self, code: str) -> None:
+        """Keep a frame's code, unless it uses several files, any of which may have failed."""
+        statement = f"  {code.strip()}" if len(_FILE_CALL.findall(code)) <= 1 else "  ..."
+        if self._is_own_frame:
+            self._own_statement = statement
+        else:
+            self._last_statement = statement
 
     def _read_python_frame(self, text: str) -> bool:
         frame = _PYTHON_FRAME.search(text)
@@ -93,6 +115,10 @@ class FrameTracker:
             return True
         self._files.append(frame["path"])
         self._own_frame = place or self._own_frame
+        self._is_own_frame = bool(place)
+        self._last_statement = ""
+        if place:
+            self._own_statement = ""
         self._prefix_length = max(0, frame.start() - _PYTHON_INDENT)
         self._is_below_frame = True
         return True
