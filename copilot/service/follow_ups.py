@@ -174,13 +174,15 @@ def answer_rerun_request(
     return Answer(question=question, text=f"No rerun is offered. {reason}", is_refusal=True)
 
 
-def answer_rerun_safety(report: Report, checked: Proposal | DeniedRequest, rest: Answer) -> Answer:
+def answer_rerun_safety(
+    report: Report, question: str, checked: Proposal | DeniedRequest, rest: Answer | None = None
+) -> Answer:
     """Put the safety verdict before `rest`, which answers the question's other topics."""
     paragraphs = [_describe_rerun_safety(report, checked)]
-    if _WHOLE_RUN.search(rest.question):
+    if _WHOLE_RUN.search(question):
         paragraphs.insert(0, _ONLY_FAILED_WORK)
-    if not _list_topics(rest.question) and not asks_for_checks(rest.question):
-        return Answer(question=rest.question, text="\n\n".join(paragraphs))
+    if rest is None or not (_list_topics(question) or asks_for_checks(question)):
+        return Answer(question=question, text="\n\n".join(paragraphs))
     return rest.model_copy(update={"text": "\n\n".join([*paragraphs, rest.text])})
 
 

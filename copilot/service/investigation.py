@@ -144,6 +144,7 @@ class Investigation:
             result, proposer = await self._ask_model(pending, proposer, notes=notes, scope=scope)
         if not result.answers:
             answers = answer_data_question(question, question_scope, result.diagnosis)
+            answers = answers or await self._answer_first_safety_question(report, proposer)
             result = replace(result, answers=answers)
         result = result.with_gaps(*notes.gaps, *workspace.gaps)
         report = await self._record(report, result, proposer)
@@ -204,6 +205,17 @@ class Investigation:
         contribution = Contribution(finding=report, based_on=report, additions=[answer])
         return self.ledger.record_contribution(contribution)
 
+    async def _answer_first_safety_question(
+        self, report: Report, proposer: Proposer
+    ) -> list[Answer]:
+        """Return the safety verdict, if the incident's own question asks for one."""
+        if self.is_stopping or self.consent.pending_requests:
+            return []
+        if not follow_ups.asks_if_rerun_is_safe(report.question):
+            return []
+        rerun = await FixChooser(report, proposer, self.ledger).preview_rerun()
+        return [follow_ups.answer_rerun_safety(report, report.question, rerun)] if rerun else []
+
     async def _answer_by_rules(self, report: Report, question: str, proposer: Proposer) -> Answer:
         if follow_ups.asks_which_days(question):
             evidence = RecordedEvidence(report, proposer.connection.tool_client.calls)
@@ -225,7 +237,7 @@ class Investigation:
         if follow_ups.asks_if_rerun_is_safe(question) and not report.is_handed_over:
             rerun = await FixChooser(report, proposer, self.ledger).preview_rerun()
             if rerun:
-                return follow_ups.answer_rerun_safety(report, rerun, answer)
+                return follow_ups.answer_rerun_safety(report, question, rerun, answer)
         return answer
 
     def _parse_question(self, question: str, resuming: Report | None) -> Scope:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 _FIXED = (
     r"(?:fixed|corrected|repaired|mended|patched|hotfixed|resolved|sorted|solved|addressed"
     r"|renewed|rotated|refreshed|reissued|regenerated|replaced|reset|granted|restored|reverted"
-    r"|rolled (?:it |that |this )?back|redeployed|reloaded|reinstalled|re-?added|taken care of)"
+    r"|rolled (?:it |that |this )?back|redeployed|reloaded|reinstalled|re-?added|taken care of"
+    r"|de-?dup(?:e|licate)?'?d|cleaned(?: (?:it |that |them )?up)?|re-?created|backfilled|rebuilt)"
 )
 # These also describe the change that broke a job, so they count only beside a request to rerun.
 _CHANGED = (
@@ -23,6 +24,8 @@ _RERUN = (
 )
 _INPUT = r"(?:data|files?|feeds?|partitions?|exports?|extracts?|csvs?)"
 _CREDENTIAL = r"(?:token|key|password|secret|cert(?:ificate)?|cred(?:ential)?)s?"
+_REMOVED = r"(?:removed|deleted|dropped|purged|got rid of)"
+_BAD_ROWS = r"(?:dup(?:e|licate)?s|(?:duplicated?|extra|bad|repeated|doubled?) \w+)"
 _THE_INPUT = rf"(?:\w+ ){{0,3}}{_INPUT}\b"
 _CLAIMS = re.compile(
     rf"\b(?:i|we|they|he|she|someone|team|it|that|this|all)(?:'ve|'s| have| has| had)?"
@@ -30,6 +33,9 @@ _CLAIMS = re.compile(
     rf"|(?:\b(?:is|are|was|were|been|got|be)|'s)(?: now| all| just)* {_FIXED}\b"
     # These verbs report a repair whoever made it. "Finance reset the key" may report the cause.
     r"|\w (?:fixed|corrected|repaired|renewed) (?:it|that|this|the|those|their|our)\b"
+    rf"|^(?:ok |okay |(?:i|we)(?:'ve| have)? |just )*(?:{_REMOVED} (?:\S+ ){{0,3}}{_BAD_ROWS}"
+    r"|(?:made|created) the (?:\S+ ){0,2}(?:folder|dir|directory))\b"
+    rf"|\b{_BAD_ROWS} (?:are |were |have been )?(?:now |all )*(?:gone|{_REMOVED})\b"
     r"|\b(?:plenty of|enough|lots of) (?:\w+ ){1,2}now$|\bfreed (?:up )?(?:\w+ ){0,2}space\b"
     rf"|^(?:ok |okay |just |all )*{_FIXED}\b|\b{_FIXED}(?: now| it)?$"
     r"|\b(?:is|are|'s) (?:now )?(?:back(?: up| online)?|up again|working|valid|in place|there now"

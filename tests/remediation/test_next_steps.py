@@ -22,6 +22,13 @@ def test_a_question_about_safety_gets_the_verdict_and_offers_nothing(cli, tmp_pa
     assert states(asked) == states(report)
 
 
+def test_a_first_question_about_safety_gets_the_verdict(cli, tmp_path):
+    folder = make_estate(tmp_path / "estate", error="ZeroDivisionError: division by zero")
+    report = diagnose(cli, folder, "it broke, can i just rerun it?")
+    assert report["answers"][0]["text"].startswith("Yes, script.rebuild cannot double rows.")
+    assert report["proposals"] == []
+
+
 def test_resuming_an_uncorrected_failure_says_how_to_get_the_rerun(cli, tmp_path):
     folder = make_estate(tmp_path / "estate", error="ZeroDivisionError: division by zero")
     incident = diagnose(cli, folder)["incident"]
