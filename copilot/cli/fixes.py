@@ -80,7 +80,7 @@ def approve(incident: str, digest: str, confirm: str | None, wait: float, as_jso
     try:
         with _explain_how_to_resume(incident):
             report = asyncio.run(service.approve(incident, digest, confirm=confirm, wait=wait))
-            output.print_report(report, as_json=as_json)
+            output.print_report(report, as_json=as_json, shows_answers=False)
     except RefusedError:
         if as_json:
             output.print_json(service.read_report(incident))
@@ -177,7 +177,9 @@ def resume(
         )
     report = asyncio.run(service.resume(incident, mark_failed=mark_failed, wait=wait))
     output.print_report(report, as_json=as_json)
-    _exit_unless_verified(report)
+    # A person may have put right what a failed fix left.
+    if report.recovery is None or report.recovery.state != "recovered":
+        _exit_unless_verified(report)
 
 
 @click.command()

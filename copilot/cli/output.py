@@ -83,14 +83,19 @@ def print_file_progress(event: events.Event) -> None:
         print_progress(event)
 
 
-def print_report(report: Report, *, as_json: bool) -> None:
-    """Print the diagnosis, the fixes, and the commands to run next."""
+def print_report(report: Report, *, as_json: bool, shows_answers: bool = True) -> None:
+    """Print the diagnosis, the fixes, and the commands to run next.
+
+    Leave out the answers after a fix has run, since they describe the state before it.
+    """
     if as_json:
         print_json(report)
         return
-    _print_answers(report.opening_answers)
+    answers = report.answers if shows_answers else []
+    opening_count = len(report.opening_answers)
+    _print_answers(answers[:opening_count])
     print_renderables(render_diagnosis(report), "")
-    _print_answers(report.answers[len(report.opening_answers) :])
+    _print_answers(answers[opening_count:])
     _print_views(report)
     _print_peer_results(report)
     for proposal in report.proposals:
