@@ -21,6 +21,7 @@ from copilot.remediation.proposer import Proposer
 from copilot.remediation.rebuild import DataRebuilder
 from copilot.remediation.rediagnosis import diagnose_again
 from copilot.remediation.stale_models import offer_stale_models
+from copilot.remediation.stale_tasks import offer_stale_task
 from copilot.remediation.steps import (
     can_advance,
     describe_check_again,
@@ -170,6 +171,8 @@ class RecoveryAdvancer:
             offered = await BulkOfferer(self.report, connection, self.ledger).offer_marking(records)
         if offered is None and recovery.state == "unfinished":
             offered = await offer_stale_models(steps, self.report, connection, self.ledger)
+        if offered is None and recovery.state == "unfinished":
+            offered = await offer_stale_task(steps, self.report, connection, self.ledger)
         if isinstance(offered, DeniedRequest):
             recovery = _with_first_to_do(recovery, offered.reason)
         elif offered and offered.state == "pending":

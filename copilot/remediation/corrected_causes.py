@@ -79,6 +79,8 @@ async def note_signs_of_correction(finding: Finding, connection: WorkspaceConnec
     cause = finding.diagnosis.cause
     if situation is None or cause is None or not connection.workspace.is_live:
         return finding
+    if finding.is_out_of_date and not finding.no_rerun_reason:
+        return with_correction(finding, "Its inputs no longer give the rows that failed the test.")
     if not is_correctable(finding.diagnosis):
         return finding
     if finding.no_rerun_reason or finding.failed_run is None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property
+from statistics import multimode
 
 from copilot.evidence.client import ToolClient
 from copilot.evidence.run_history import RunHistory, get_end_time, get_start_time
@@ -15,6 +16,7 @@ from tools.records import Run, WriteMode
 from tools.sources.parsers.statements import is_single_statement
 
 _RECENT_GOOD_RUNS = 3
+_MAX_RUNS_FOR_SHIFT = 7
 _MAX_DAY_SHIFT = timedelta(days=2)
 _CAUSES_OF_RUNNING_CODE = select_causes(lambda traits: traits.kills_process)
 """A job that failed in one of these ways had started, whatever its list of states says."""
@@ -225,17 +227,17 @@ class WritePlanner:
         return run.partition + self._find_downstream_shift(state)
 
     def _find_downstream_shift(self, state: TableState) -> timedelta:
-        """Return how far a downstream job's day is from its input's, as its last good run shows."""
-        writer = next(filter(_is_dated_success, state.writers), None)
-        if writer is None or writer.partition is None:
-            return timedelta(0)
-        upstream_run = self._find_last_success_before(writer)
-        if upstream_run is None or upstream_run.partition is None:
-            return timedelta(0)
-        shift = writer.partition - upstream_run.partition
-        if abs(shift) > _MAX_DAY_SHIFT:
-            return timedelta(0)
-        return shift
+        """Return how far a downstream job's day usually is from its input's.
+
+        One run does not show that: it may have started before its own input was loaded.
+        """
+        shifts = []
+        for writer in list(filter(_is_dated_success, state.writers))[:_MAX_RUNS_FOR_SHIFT]:
+            upstream_run = self._find_last_success_before(writer)
+            if writer.partition and upstream_run and upstream_run.partition:
+                shifts.append(writer.partition - upstream_run.partition)
+        plausible = [shift for shift in shifts if abs(shift) <= _MAX_DAY_SHIFT]
+        return min(multimode(plausible), key=abs, default=timedelta(0))
 
     def _find_last_success_before(self, downstream_run: Run) -> Run | None:
         """Return the run of the incident's job whose output the downstream run read."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import date
 
 from copilot.domain.report import Diagnosis, Evidence, Origin
@@ -83,7 +84,8 @@ def _is_stale(table: str, tool_client: ToolClient) -> bool:
 def _advise_rebuild(finding: Finding, table: str) -> Finding:
     name = shorten_table_name(table)
     advice = f"Rebuild {name}, and run the test again: its inputs no longer give these rows."
-    return finding.with_remark(f"{name} is out of date").with_advice(first=[advice])
+    finding = finding.with_remark(f"{name} is out of date").with_advice(first=[advice])
+    return replace(finding, is_out_of_date=True)
 
 
 def _list_test_names(finding: Finding, tool_client: ToolClient) -> tuple[str, ...]:

@@ -179,6 +179,31 @@ def test_a_task_that_runs_dbt_has_its_models_reviewed_and_verified(shop, diagnos
     assert diagnose()["status"] == "healthy"
 
 
+@pytest.mark.parametrize("is_repeatable", [True, False])
+def test_a_green_task_that_ran_before_its_input_is_offered_after_the_fix(
+    shop, diagnose, approve, is_repeatable
+):
+    del shop.tasks["wait"]
+    load_with_sql(shop, "INSERT INTO raw.orders FROM read_csv('/in/{{ ds }}.csv')")
+    commit(
+        shop.folder / "code", {"sql/sum.sql": "INSERT INTO mart.totals SELECT * FROM raw.orders"}
+    )
+    shop.query(f"CREATE TABLE mart.totals AS FROM {RAW}; DROP TABLE {FACTS}")
+    (shop.folder / "target/manifest.json").unlink()
+    shop.tasks["transform"] = ("BashOperator", {"bash_command": "python run.py sql/sum.sql DAY"})
+    shop.writes["transform"] = "shop.mart.totals"
+    shop.fail_at("load", still_run=["transform"])
+    shop.airflow.downstream["shop"] = {"load": [], "transform": []}
+    repeatable = ["load", "transform"] if is_repeatable else ["load"]
+    report = approve(diagnose(estate__repository="code", estate__repeatable=repeatable)).json
+    if not is_repeatable:
+        assert states(report) == [("airflow.retry_task", "verified")]
+        assert "repeatable" in report["recovery"]["to_do"][0]
+        return
+    assert states(report)[1:] == [("airflow.rerun_task", "pending")], report["recovery"]
+    assert approve(report).json["recovery"]["state"] == "recovered"
+
+
 def test_a_green_retry_that_wrote_nothing_is_no_recovery(shop, diagnose, approve, monkeypatch):
     shop.fail_at("transform")
     del shop.writes["transform"]
