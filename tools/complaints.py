@@ -65,7 +65,7 @@ _DATA_NOUNS = rf"(?: (?!(?:{_NOT_DATA}|pipelines?|green|clear|set|good)\b)[\w.'-
 # "Did we get all the readings?" and "is the data complete?"
 _COMPLETENESS = (
     rf"(?:get|got|receive[d]?|(?:we|it) have) (?:all(?: of)? (?:the|our|yesterday's)|every)"
-    rf"(?! (?:\w+ ){{0,2}}{_NOT_DATA}\b){_DATA_NOUNS}|(?:get|got|received?) everything"
+    rf"(?! (?:\w+ ){{0,2}}{_NOT_DATA}\b){_DATA_NOUNS}|(?:get|got|received?) every(?:thing|one|body)"
     rf"|all(?: of)?(?: the)?{_DATA_NOUNS} (?:arrived?|come in|came in|make it|made it)"
     rf"|(?:data|table|feed|file|{_ROWS}|(?<=is )it)(?: for [\w-]+)?(?: is| are| looks?)? complete"
     r"|completeness"

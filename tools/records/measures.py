@@ -66,6 +66,13 @@ class Segment(Record):
     explained: float = Field(description="Its share of the whole change, from 0 to 1.")
 
 
+class UnmatchedJoin(Record):
+    """A join whose keys find no row in the joined table."""
+
+    reader: str = Field(description="The table whose SQL has the join.")
+    key: str
+
+
 class MeasureShift(Fact):
     """A measure of one table that is outside its usual range, as a whole or in a segment."""
 
@@ -92,6 +99,12 @@ class MeasureShift(Fact):
     is_against_earlier_sql: bool = Field(
         default=False,
         description="`usual` is what the SQL gives without a commit, or without a join's repeats.",
+    )
+    is_against_input: bool = Field(
+        default=False, description="`usual` is what its steady ratio to an input would give."
+    )
+    unmatched: UnmatchedJoin | None = Field(
+        default=None, description="`usual` is the keys that this join seeks, and `actual` finds."
     )
 
     @property
@@ -123,6 +136,8 @@ class MeasureShift(Fact):
         """The shift as a sentence with no full stop."""
         if self.last_filled:
             return self._describe_stop(self.last_filled)
+        if self.unmatched:
+            return self._describe_unmatched(self.unmatched)
         text = self._describe_change()
         if self.segment:
             text += f" for {self.segment.label}"
@@ -139,6 +154,13 @@ class MeasureShift(Fact):
             direction = "rise" if self.is_rise else "fall"
             text += f", which explains {self.segment.explained:.0%} of the {direction}"
         return text
+
+    def _describe_unmatched(self, join: UnmatchedJoin) -> str:
+        share = format_percent(1 - self.actual / self.usual)
+        return (
+            f"{shorten_table_name(self.table)} has no row for {share} of the {join.key} values "
+            f"that {shorten_table_name(join.reader)} looks up"
+        )
 
     def _describe_stop(self, last_filled: date) -> str:
         segment = f" for {self.segment.label}" if self.segment else ""
@@ -160,6 +182,8 @@ class MeasureShift(Fact):
         subject = "the row count" if self.measure == "rows" else self.column
         if self.ratio is None:
             return f"{subject} is no longer zero"
+        if self.is_against_input:
+            return f"{subject} is {format_ratio(self.ratio)} what its input implies"
         noun = "total" if self.measure == "sum" else "size"
         return f"{subject} is {format_ratio(self.ratio)} its usual {noun}"
 
@@ -169,7 +193,8 @@ class MeasureShift(Fact):
             return f"{self.finding}."
         actual = self._format_value(self.actual)
         usual = self._format_value(self.usual)
-        return f"{self.finding}. In the whole table ({self.measure}): {actual}, usually {usual}."
+        basis = "against" if self.is_against_input else "usually"
+        return f"{self.finding}. In the whole table ({self.measure}): {actual}, {basis} {usual}."
 
     def _format_value(self, value: float) -> str:
         if self.measure in ("nulls", "duplicates"):
@@ -291,6 +316,9 @@ class ContentsCheck(Fact):
     measures: tuple[Measure, ...] = ()
     limit: str = Field(default="", description="What kept the check from being complete.")
     doubt: str = Field(default="", description="A move that is nearly enough to be a fault.")
+    blind_spot: str = Field(
+        default="", description="A sign of a fault that would be on every day, and so look usual."
+    )
     is_undated: bool = Field(default=False, description="It has no days, as a lookup has none.")
     filled_until: datetime | None = Field(
         default=None, description="If today is short only because its source's events end here."

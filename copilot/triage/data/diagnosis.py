@@ -70,8 +70,8 @@ class DataFault:
 
     @property
     def since(self) -> date | None:
-        """The first bad day. If a commit rewrote every day, a later table may still have one."""
-        if self.first.is_against_earlier_sql:
+        """The first bad day. If every day is wrong, a later table may still have one."""
+        if self.first.is_against_earlier_sql or self.first.unmatched:
             return self._path[0].since
         return self.first.since
 
@@ -104,6 +104,8 @@ class DataFault:
 
     @property
     def _is_lost_load(self) -> bool:
+        if self.first.unmatched:
+            return True
         if not self._has_lost_rows_at_source:
             return False
         if self.segment:
@@ -120,6 +122,8 @@ class DataFault:
         """Whether the change is broad at the source, and of a size that the business could have."""
         if not self._is_broad_at_source or self.first.measure in ("nulls", "duplicates"):
             return False
+        if self.first.unmatched:
+            return False
         if self.first.copied_day or (self._has_lost_rows_at_source and self._has_steady_count):
             return False
         lowest = _SMALLEST_REAL_COUNT if self._has_lost_rows_at_source else 1 / _LARGEST_REAL_RATIO
@@ -128,7 +132,18 @@ class DataFault:
     @property
     def is_busy_day(self) -> bool:
         """Whether the source simply has more rows, none of which is a duplicate."""
+        if self._has_not_spread:
+            # Rows that came after the later tables were built are a second load.
+            return False
         return self._is_broad_at_source and self.first.measure == "rows" and self.first.is_rise
+
+    @property
+    def _has_not_spread(self) -> bool:
+        """Whether the fault was noticed only because a later table has not followed its input."""
+        noticed = self._path[0]
+        if noticed is self.first or not noticed.is_against_input:
+            return False
+        return noticed.is_rise != self.first.is_rise and self.first.measure != "nulls"
 
     async def build_finding(self) -> Finding:
         """Return the finding, with the commit that caused the fault if there is one."""
@@ -213,15 +228,23 @@ class DataFault:
             return "volume_spike" if self.first.is_rise else "volume_drop"
         return "value_change"
 
+    @property
+    def _starts_with_name(self) -> bool:
+        """Whether the finding starts with a table's or a column's name, which keeps its case."""
+        if self.first.unmatched:
+            return True
+        return self.first.column is not None and self.first.measure not in ("rows", "duplicates")
+
     def _write_summary(self, found: _Circumstances) -> str:
         finding = self.first.finding
         segment = self.segment
         if segment and not self.first.segment:
             finding += f", mostly for {segment.label}"
-        if self._path[0].table != self.first.table:
+        if self._has_not_spread:
+            finding = f"{shorten_table_name(self._path[0].table)} is as usual, but {finding}"
+        elif self._path[0].table != self.first.table:
             finding = f"{shorten_table_name(self._path[0].table)} is affected because {finding}"
-        elif self.first.column is None or self.first.measure in ("rows", "duplicates"):
-            # The other findings start with a column's name, which keeps its case.
+        elif not self._starts_with_name:
             finding = finding[0].upper() + finding[1:]
         return f"{finding}; {self._describe_mechanism(found)}."
 
@@ -269,7 +292,9 @@ class DataFault:
         first_name = shorten_table_name(self.first.table)
         yield cite(self.first, f"{first_name} is the first table that has the fault")
         for shift in reversed(self._path[:-1]):
-            yield cite(shift, f"It reaches {shorten_table_name(shift.table)}")
+            name = shorten_table_name(shift.table)
+            is_spared = self._has_not_spread and shift is self._path[0]
+            yield cite(shift, f"It has not reached {name}" if is_spared else f"It reaches {name}")
         if self._origin.mechanism == "join":
             yield cite(self._origin, "How the extra rows arose")
         for run in found.repeated_loads[:_MAX_CITED_LOADS]:
@@ -285,6 +310,9 @@ class DataFault:
         reached = [
             shift.table for shift in reversed(self._path) if shift.table != self._origin.table
         ]
+        if self.first.unmatched:
+            reader = self.first.unmatched.reader
+            reached += [reader, *await self._health.list_impacted_tables(reader)]
         return list(dict.fromkeys([*impact, *reached]))
 
     def _list_advice(self, found: _Circumstances, impact: list[str]) -> Iterator[str]:
@@ -321,6 +349,9 @@ class DataFault:
             yield f"Leave one row for each {origin.input_key} in {lookup}, or narrow the join."
         elif origin.mechanism != "source" and not found.repeated_loads:
             yield f"Correct the job that writes {name}, or the input that it got wrong."
+        elif self.first.unmatched:
+            key = self.first.unmatched.key
+            yield f"Load {name} again in full. Check that its source has every {key} first."
         elif self.first.last_filled:
             first_missing = self.first.last_filled + timedelta(days=1)
             yield (
@@ -335,7 +366,10 @@ class DataFault:
             yield f"Load the missing rows in {name}{days}."
         else:
             yield f"{self._describe_correction()} in {name}{days}, or {reload}."
-        if impact:
+        if self._has_not_spread:
+            later = shorten_table_name(self._path[0].table)
+            yield f"Do not rebuild {later} before that is settled: it may take in the fault."
+        elif impact:
             tables = join_names(map(shorten_table_name, impact))
             yield f"Once the data is corrected, {tables} must be rebuilt{days}."
 

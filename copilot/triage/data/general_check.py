@@ -85,4 +85,6 @@ def _describe_moves(contents: Contents, health: HealthContext) -> str | None:
     if contents.origin and DataFault(contents.path, contents.origin, health).is_busy_day:
         return "a rise in rows was taken for a busy day"
     doubt = next((check.doubt for check in contents.checks.values() if check.doubt), None)
-    return f"it may be chance, but {doubt}" if doubt else None
+    if doubt:
+        return f"it may be chance, but {doubt}"
+    return next((check.blind_spot for check in contents.checks.values() if check.blind_spot), None)

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from copilot.evidence.citations import cite
-from copilot.triage.data.request import list_checked_tables, load_contents
+from copilot.triage.data.request import list_checked_tables, list_needed_tables, load_contents
 from copilot.triage.detectors.context import DetectionContext, join_names
 from copilot.triage.health_summary import HealthSummary
 from tools.names import shorten_table_name
@@ -21,9 +21,9 @@ async def is_history_compared(context: DetectionContext) -> bool:
     if not contents.checks.keys() >= set(names):
         return False
     checks = [contents.checks[name] for name in names]
-    needed = [
-        check for check in checks if not check.is_undated or check.table in health.named_tables
-    ]
+    needed = [contents.checks[name] for name in list_needed_tables(contents, health)]
+    if any(check.blind_spot for check in checks):
+        return False
     return bool(needed) and all("mean" in check.measures and not check.limit for check in needed)
 
 

@@ -338,6 +338,19 @@ def list_checked_tables(health: HealthContext) -> list[str]:
     return [state.name for state in in_order if is_table(state.name)]
 
 
+def list_needed_tables(contents: Contents, health: HealthContext) -> list[str]:
+    """Return the checked tables, except the lookups that the question is not about.
+
+    A lookup has no history. It matters if it is named, or if the asked job writes only lookups.
+    """
+    lookups = {name for name, check in contents.checks.items() if check.is_undated}
+    asked = {state.name for state in list_suspect_tables(health)}
+    if asked <= lookups:
+        lookups -= asked
+    lookups -= set(health.named_tables)
+    return [name for name in list_checked_tables(health) if name not in lookups]
+
+
 def _names_table_in_full(health: HealthContext) -> bool:
     words = [word.lower() for word in health.inventory.scope.words if not word.isalpha()]
     return any(ends_with_name(table, word) for table in health.asked_tables for word in words)

@@ -3,7 +3,12 @@
 from typing import ClassVar
 
 from copilot.triage.data.diagnosis import DataFault
-from copilot.triage.data.request import Contents, list_checked_tables, load_contents
+from copilot.triage.data.request import (
+    Contents,
+    list_checked_tables,
+    list_needed_tables,
+    load_contents,
+)
 from copilot.triage.detectors.base import Detector, UnprovenCheck
 from copilot.triage.detectors.context import DetectionContext, HealthContext, join_names
 from copilot.triage.finding import CheckResult
@@ -47,6 +52,8 @@ class ContentsDetector(Detector):
             return near_fault
         is_needed = self.complaint in scope.complaints
         doubt = self._find_doubt(contents, health)
+        if doubt is None and is_needed:
+            doubt = self._find_blind_spot(contents, health)
         if doubt is None:
             checked = [name for name, check in contents.checks.items() if self._covers(check)]
             return self.passed(join_names(checked), self.passed_detail)
@@ -72,14 +79,28 @@ class ContentsDetector(Detector):
         if not names or not contents.checks:
             return self._not_checked(names, contents.error, health)
         checks = [contents.checks[name] for name in names if name in contents.checks]
-        # A lookup has no history, and matters only if it is named or is all that there is.
-        dated = [
-            check for check in checks if not check.is_undated or check.table in health.named_tables
-        ]
+        needed = list_needed_tables(contents, health)
+        dated = [check for check in checks if check.table in needed]
         for check in dated or checks:
             doubt = self.doubt_table(check, health)
             if doubt:
                 return doubt
+        return None
+
+    def _find_blind_spot(self, contents: Contents, health: HealthContext) -> UnprovenCheck | None:
+        """Return why a comparison with history could not have seen what is complained of."""
+        if self.measure == "duplicates":
+            # Repeated keys are counted, and need no history.
+            return None
+        for name in list_checked_tables(health):
+            check = contents.checks.get(name)
+            if check and check.blind_spot:
+                return self.unproven(
+                    name,
+                    f"{self.counted} are as on earlier days, but a rebuild changes those too: "
+                    f"{check.blind_spot}.",
+                    "Compare that lookup with its source, or with an earlier copy.",
+                )
         return None
 
     def doubt_table(self, check: ContentsCheck, health: HealthContext) -> UnprovenCheck | None:

@@ -105,6 +105,7 @@ class ShiftExplainer:
             usual=usual,
             segment=self._build_segment(explanation, history) if explanation and history else None,
             last_filled=shift.last_filled,
+            is_against_input=shift.is_against_input,
             replaced_by=self._describe_new_values(),
             series=tuple(self._list_daily_values(whole, history)),
             is_relative=is_in_units and (totals or self.profile.totals).is_relative,

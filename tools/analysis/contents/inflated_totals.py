@@ -13,6 +13,7 @@ from tools.analysis.contents.joins import (
     MAX_CHECKED_JOINS,
     MAX_REPEATS_IN_LOOKUP,
     Lookup,
+    is_named_after_key,
     list_lookups,
     measure_repeats,
     remove_repeats,
@@ -21,13 +22,12 @@ from tools.analysis.contents.other_sql import find_difference, list_compared_day
 from tools.analysis.contents.queries import BudgetedQueries
 from tools.analysis.contents.tables import CheckedTable, TableLoader
 from tools.analysis.writes import is_same_table
-from tools.names import shorten_table_name, split_words
+from tools.names import shorten_table_name
 from tools.records import FaultOrigin, MeasureShift
 from tools.records.measures import ContentsFact
 from tools.sources.base import SourceError
 
 _LEAST_CHANGE = 0.01
-_KEY_WORDS = frozenset({"id", "key", "code", "sk", "pk", "uuid", "no", "number", "name"})
 
 
 class InflationFinder:
@@ -123,11 +123,4 @@ def _is_own_key(lookup: Lookup, joined: CheckedTable) -> bool:
     key = {column.lower() for column in lookup.key}
     if joined.declared_keys:
         return any(key >= set(map(str.lower, declared)) for declared in joined.declared_keys)
-    if len(key) != 1:
-        return False
-    words = [word for word in split_words(lookup.key[0]) if word not in _KEY_WORDS]
-    if not words:
-        return key == {"id"}
-    nouns = [word for word in split_words(joined.name.rpartition(".")[2]) if word != "dim"]
-    noun = words[-1]
-    return bool(nouns) and nouns[-1] in (noun, f"{noun}s", f"{noun}es", f"{noun[:-1]}ies")
+    return is_named_after_key(lookup)

@@ -9,6 +9,7 @@ from tools.analysis.contents.profile import TableProfile
 from tools.analysis.contents.queries import BudgetedQueries, read_number
 from tools.analysis.table_sql import TableSql
 from tools.analysis.writes import ParsedScript
+from tools.names import split_words
 from tools.records import Table
 
 MAX_CHECKED_JOINS = 4
@@ -16,6 +17,8 @@ MAX_REPEATS_IN_LOOKUP = 1 / 3
 """A joined table that repeats its key more than this is meant to have several rows for each."""
 # A query with one of these may give each key once, although its table does not.
 _NARROWING_CLAUSES = ("group", "distinct", "qualify", "where", "joins")
+_KEY_WORDS = frozenset({"id", "key", "code", "sk", "pk", "uuid", "no", "number", "name"})
+_LAYER_WORDS = frozenset({"dim", "stg", "staging", "raw", "src", "base", "ref", "lookup", "master"})
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,48 @@ def list_joined_tables(script: ParsedScript) -> Iterator[str]:
 
 def list_lookups(script: ParsedScript) -> Iterator[Lookup]:
     """Yield the stored tables that the SQL joins on equal columns."""
+    for lookup, _ in list_lookup_joins(script):
+        yield lookup
+
+
+def list_lookup_joins(script: ParsedScript) -> Iterator[tuple[Lookup, exp.Join]]:
+    """Yield each stored table that the SQL joins on equal columns, with its join."""
     for write in script.writes:
         ctes = {cte.alias.lower(): cte.this for cte in write.query.find_all(exp.CTE)}
         for join in write.query.find_all(exp.Join):
             table, is_whole = _find_stored_table(join.this, ctes)
             key, has_only_key = _read_key(join)
             if table and key:
-                yield Lookup(script.resolve_table_name(table), key, is_whole and has_only_key)
+                name = script.resolve_table_name(table)
+                yield Lookup(name, key, is_whole and has_only_key), join
+
+
+def is_named_after_key(lookup: Lookup) -> bool:
+    """Return whether the table's name ends as its key's does, as `shops` does for `shop_id`."""
+    if len(lookup.key) != 1:
+        return False
+    words = _list_key_nouns(lookup)
+    if not words:
+        return lookup.key[0].lower() == "id"
+    nouns = _list_table_nouns(lookup)
+    noun = words[-1]
+    return bool(nouns) and nouns[-1] in (noun, f"{noun}s", f"{noun}es", f"{noun[:-1]}ies")
+
+
+def is_register_of_key(lookup: Lookup) -> bool:
+    """Return whether the name says that it lists every key. `closed_shops` lists only some."""
+    qualifiers = _list_table_nouns(lookup)[:-1]
+    return is_named_after_key(lookup) and set(qualifiers) <= set(_list_key_nouns(lookup))
+
+
+def _list_key_nouns(lookup: Lookup) -> list[str]:
+    return [word for word in split_words(lookup.key[0]) if word not in _KEY_WORDS]
+
+
+def _list_table_nouns(lookup: Lookup) -> list[str]:
+    # By dbt's convention, `stg_crm__shops` has its source's name before the two underscores.
+    name = lookup.table.rpartition(".")[2].rpartition("__")[2]
+    return [word for word in split_words(name) if word not in _LAYER_WORDS]
 
 
 def remove_repeats(script: ParsedScript, lookup: Lookup) -> exp.Query:

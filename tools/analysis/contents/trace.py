@@ -16,7 +16,7 @@ from tools.analysis.contents.days import find_end_of_events
 from tools.analysis.contents.explain import ShiftExplainer
 from tools.analysis.contents.inflated_totals import InflationFinder
 from tools.analysis.contents.keys import UNDATED
-from tools.analysis.contents.lookup_nulls import describe_lookup_nulls
+from tools.analysis.contents.lookup_columns import describe_lookup_nulls, describe_named_column
 from tools.analysis.contents.metrics import DUPLICATES, NULLS, ROWS, SUM
 from tools.analysis.contents.origin import OriginFinder
 from tools.analysis.contents.queries import BudgetedQueries
@@ -26,6 +26,7 @@ from tools.analysis.contents.segments import MAX_DEPTH
 from tools.analysis.contents.series import SUSTAINED_DAYS
 from tools.analysis.contents.shift import Shift
 from tools.analysis.contents.tables import CheckedTable, TableLoader
+from tools.analysis.contents.unmatched_keys import UnmatchedKeyFinder
 from tools.analysis.contents.upstream import Step, UpstreamWalk
 from tools.records import ContentsCheck, FaultOrigin, Measure, MeasureShift
 from tools.records.measures import ContentsFact, ContentsRequest
@@ -66,18 +67,20 @@ class _ContentsTrace:
         self._origins = OriginFinder(self._loader, queries)
         self._rewrites = RewriteFinder(self._loader.tables, queries, request, today)
         self._inflations = InflationFinder(self._loader, queries, today)
+        self._unmatched = UnmatchedKeyFinder(self._loader, queries, request.accepted, today)
         self._readers: dict[str, list[CheckedTable]] = {}
         """For a table that was not asked about, the tables through which it was reached."""
         self._filled_until: dict[str, datetime | None] = {}
         """For a table that is short of rows today, the time at which its source's events end."""
         self._doubts: dict[str, str] = {}
         self._lookup_nulls: dict[str, str] = {}
+        self._lookup_columns: dict[str, str] = {}
 
     async def find_fault(self) -> list[ContentsFact]:
         """Return the records of the first fault. The days that were asked about come first."""
         fault = await self._find_shift(is_past=False) or await self._find_rewrite()
         if not fault:
-            fault = await self._find_inflation()
+            fault = await self._find_inflation() or await self._find_unmatched_keys()
         if not fault and not self._request.days:
             fault = await self._find_shift(is_past=True)
         if not fault and self._request.days and self._request.is_day_exact:
@@ -86,7 +89,16 @@ class _ContentsTrace:
             fault = await self._judge_near_shift()
         if not fault and self._request.asks_for_nulls and not self._request.is_day_exact:
             await self._note_lookup_nulls()
+        if not fault and not self._request.asks_for_nulls:
+            await self._note_lookup_columns()
         return fault
+
+    async def _note_lookup_columns(self) -> None:
+        for name in self._request.tables[:MAX_TABLES]:
+            table = await self._loader.load(name)
+            doubt = await describe_named_column(table, self._request.columns, self._loader)
+            if doubt:
+                self._lookup_columns[table.name] = doubt
 
     async def _note_lookup_nulls(self) -> None:
         for name in self._request.tables[:MAX_TABLES]:
@@ -223,6 +235,14 @@ class _ContentsTrace:
                 return records
         return []
 
+    async def _find_unmatched_keys(self) -> list[ContentsFact]:
+        """Return the records of a lookup whose missing rows have changed every day of a table."""
+        for table in list(reversed(self._loader.tables.values())):
+            records = await self._unmatched.find(table)
+            if records:
+                return records
+        return []
+
     async def _visit_tables(self) -> AsyncIterator[CheckedTable]:
         """Yield the asked tables, and then those upstream of them, nearest first."""
         queue = []
@@ -351,7 +371,20 @@ class _ContentsTrace:
             rewrite = await self._find_rewritten_input(path[-1], records[-1])
             if rewrite:
                 return [*records, *rewrite]
+        if self._may_come_from_lookup(path[-1], origin):
+            loss = await self._unmatched.find(path[-1].table)
+            if loss:
+                return [*records, *loss]
         return [*records, origin]
+
+    def _may_come_from_lookup(self, step: Step, origin: FaultOrigin) -> bool:
+        """Return whether keys with no match could explain a shift that nothing else explains."""
+        if origin.mechanism not in ("transform", "unknown") or origin.is_stale:
+            return False
+        if origin.is_sql_changed or any(edit.is_recent for edit in self._request.edits):
+            return False
+        shift = step.shift
+        return shift.metric is NULLS or (shift.metric in (ROWS, SUM) and shift.distance < 0)
 
     async def _find_rewritten_input(self, step: Step, effect: MeasureShift) -> list[ContentsFact]:
         """Return the records of a commit upstream that explains a shift whose inputs look normal.
@@ -389,16 +422,27 @@ class _ContentsTrace:
         for table in self._loader.tables.values():
             yield self._build_check(table)
 
-    def _list_doubts_upstream(self, table: CheckedTable) -> list[str]:
-        """Return the unmeasured commits and joins that can have reached the table."""
+    def _list_names_upstream(self, table: CheckedTable) -> list[str]:
+        """Return the table's name, and those of the tables that it is built from at any depth."""
         names = [table.name]
         # The list grows while it is read.
         for name in names:
             loaded = self._loader.tables.get(name)
             if loaded:
                 names += [parent for parent in loaded.parent_names if parent not in names]
+        return names
+
+    def _list_doubts_upstream(self, table: CheckedTable) -> list[str]:
+        """Return the unmeasured commits and joins that can have reached the table."""
+        names = self._list_names_upstream(table)
         doubts = [*self._rewrites.doubts.items(), *self._inflations.doubts.items()]
         return [doubt for name, doubt in doubts if name in names]
+
+    def _find_blind_spot(self, table: CheckedTable) -> str:
+        """Return why a lookup may have changed every day of the table, or else nothing."""
+        names = self._list_names_upstream(table)
+        doubts = [*self._unmatched.doubts.items(), *self._lookup_columns.items()]
+        return next((doubt for name, doubt in doubts if name in names), "")
 
     def _build_check(self, table: CheckedTable) -> ContentsCheck:
         profile = table.profile
@@ -426,6 +470,7 @@ class _ContentsTrace:
             measures=tuple(measures),
             limit="; ".join(limits),
             doubt=self._doubts.get(table.name, ""),
+            blind_spot=self._find_blind_spot(table),
             is_undated=table.is_undated,
             filled_until=self._filled_until.get(table.name),
             repeated_key=doubt.key if doubt else (),

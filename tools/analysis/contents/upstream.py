@@ -208,6 +208,9 @@ def _rate_cause(
     if effect.metric is DUPLICATES:
         return _Link.DIRECT if cause.metric is DUPLICATES else None
     is_same_way = cause.distance * effect.distance > 0
+    # A ratio also breaks when only the input moves, and then the input is what is wrong.
+    if effect.is_against_input and cause.is_about_rows and not is_same_way:
+        return _Link.DIRECT
     if cause.is_about_rows:
         if None in columns and effect.metric is not NULLS and (is_same_way or cause.segment):
             return _Link.DIRECT

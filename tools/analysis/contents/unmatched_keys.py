@@ -1,0 +1,288 @@
+"""Finds a lookup that lacks rows, by counting the keys of a join that find no match in it.
+
+A lookup has no history, and a table that is rebuilt whole takes the loss on every day. So neither
+looks unusual, and only the join shows the loss.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import partial
+from itertools import takewhile
+from operator import is_not
+
+from anyio import to_thread
+from sqlglot import exp
+
+from policies.sql.aggregates import MIN_GROUP_SIZE
+from tools.analysis.contents.committed_sql import UNKNOWN_VALUE
+from tools.analysis.contents.joins import (
+    MAX_CHECKED_JOINS,
+    Lookup,
+    is_register_of_key,
+    list_lookup_joins,
+)
+from tools.analysis.contents.other_sql import list_compared_days
+from tools.analysis.contents.queries import BudgetedQueries, read_number
+from tools.analysis.contents.tables import CheckedTable, TableLoader
+from tools.analysis.writes import ParsedScript, is_same_table, list_stored_tables
+from tools.names import shorten_table_name
+from tools.records import FaultOrigin, MeasureShift
+from tools.records.measures import AcceptedChange, ContentsFact, UnmatchedJoin
+from tools.sources.base import SourceError
+
+_LEAST_SHARE_FOR_DOUBT = 0.02
+_LEAST_SHARE_FOR_FAULT = 0.2
+"""Many sound tables have some orphans, such as the orders of deleted customers."""
+_COUNTED_DAYS = 7
+_MAX_COPIES = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Matches:
+    """How much of a join's input finds a row in the lookup. Null keys are not counted."""
+
+    rows: float
+    unmatched_rows: float
+    keys: float
+    unmatched_keys: float
+
+    @property
+    def lost_share(self) -> float:
+        """The lesser of the two shares. One key for all guests is many rows, and is no loss."""
+        if not self.rows:
+            return 0
+        return min(self.unmatched_rows / self.rows, self.unmatched_keys / self.keys)
+
+
+class UnmatchedKeyFinder:
+    """Counts the keys that a table's joins do not find."""
+
+    def __init__(
+        self,
+        loader: TableLoader,
+        queries: BudgetedQueries,
+        accepted: Sequence[AcceptedChange],
+        today: date,
+    ) -> None:
+        self._loader = loader
+        self._queries = queries
+        self._accepted = accepted
+        self._today = today
+        self.doubts: dict[str, str] = {}
+        """For each table, a join that misses keys, and is not proven to be a fault."""
+
+    async def find(self, table: CheckedTable) -> list[ContentsFact]:
+        """Return the loss and its origin, if a table that this one joins lacks many of its rows."""
+        if not table.scripts:
+            return []
+        joins = [pair for pair in list_lookup_joins(table.scripts[0]) if pair[0].is_plain]
+        for lookup, join in joins[:MAX_CHECKED_JOINS]:
+            parents = await self._loader.load_parents(table)
+            joined = next((one for one in parents if is_same_table(one.name, lookup.table)), None)
+            if joined is None or not _is_lookup(lookup, joined) or _seeks_absent_rows(join):
+                continue
+            try:
+                records = await self._check_join(table, lookup, join, joined)
+            except SourceError:
+                name = shorten_table_name(joined.name)
+                self.doubts[table.name] = f"the keys that {name} lacks could not be counted"
+                continue
+            if records:
+                return records
+        return []
+
+    async def _check_join(
+        self, table: CheckedTable, lookup: Lookup, join: exp.Join, joined: CheckedTable
+    ) -> list[ContentsFact]:
+        others = [one for one in await self._loader.load_parents(table) if one is not joined]
+        script = table.scripts[0]
+        newest = await to_thread.run_sync(self._count_matches, script, join, others, False)
+        if newest.lost_share < _LEAST_SHARE_FOR_DOUBT:
+            return []
+        copies = await self._list_copied_tables(joined)
+        if self._is_accepted(table, copies):
+            return []
+        source = copies[-1]
+        loss = MeasureShift(
+            where=self._queries.dialect,
+            table=source.table.name if source.table else source.name,
+            column=None,
+            measure="rows",
+            day=table.profile.newest if table.profile else None,
+            since=None,
+            actual=newest.keys - newest.unmatched_keys,
+            usual=newest.keys,
+            unmatched=UnmatchedJoin(reader=table.name, key=", ".join(lookup.key)),
+        )
+        is_register = is_register_of_key(lookup) and not any(map(_is_filtered, copies))
+        if is_register and newest.lost_share >= _LEAST_SHARE_FOR_FAULT:
+            # If only new rows find no match, their keys may be what is wrong.
+            oldest = await to_thread.run_sync(self._count_matches, script, join, others, True)
+            if oldest.lost_share >= _LEAST_SHARE_FOR_FAULT:
+                origin = FaultOrigin(where=loss.where, table=loss.table, mechanism="source")
+                if source.parent_names:
+                    origin = origin.with_mechanism("unknown", source.parent_names[0])
+                return [loss, origin]
+        self.doubts[table.name] = loss.finding
+        return []
+
+    def _is_accepted(self, table: CheckedTable, copies: Sequence[CheckedTable]) -> bool:
+        names = {copy.name for copy in copies}
+        for change in self._accepted:
+            if change.measure == "rows" and change.tables[0] in names:
+                return True
+            if change.commit and change.tables[0] == table.name:
+                return True
+        return False
+
+    async def _list_copied_tables(self, lookup: CheckedTable) -> list[CheckedTable]:
+        """Return the lookup, and the tables upstream whose rows it only passes on."""
+        copies = [lookup]
+        while len(copies) < _MAX_COPIES:
+            parents = await self._loader.load_parents(copies[-1])
+            if len(parents) != 1 or _has_fewer_rows(copies[-1], parents[0]):
+                break
+            copies.append(parents[0])
+        return copies
+
+    def _count_matches(
+        self, script: ParsedScript, join: exp.Join, inputs: Sequence[CheckedTable], is_oldest: bool
+    ) -> _Matches:
+        """Count the matches in the first or the last week that is known of the other inputs."""
+        query = _select_join_keys(join)
+        for node in list(list_stored_tables(query)):
+            name = script.resolve_table_name(node)
+            profile = next((one.profile for one in inputs if is_same_table(one.name, name)), None)
+            if profile is None:
+                continue
+            days = list_compared_days(profile, self._today)[-_COUNTED_DAYS:]
+            if is_oldest or not days:
+                days = sorted(profile.days)[:_COUNTED_DAYS]
+            rows = exp.maybe_parse(
+                f"SELECT * FROM {profile.sql.select_days(days)}", dialect=self._queries.dialect
+            )
+            node.replace(exp.Subquery(this=rows).as_(node.alias_or_name))
+        sql = query.sql(self._queries.dialect, comments=False)
+        if UNKNOWN_VALUE in sql:
+            raise SourceError("The join depends on a value that is not known.")
+        lost = "IF(found IS NULL, wanted, NULL)"
+        results = self._queries.run(
+            f"SELECT COUNT(wanted) AS all_rows, COUNT({lost}) AS lost_rows, "
+            f"COUNT(DISTINCT wanted) AS all_keys, COUNT(DISTINCT {lost}) AS lost_keys "
+            f"FROM ({sql}) AS src HAVING COUNT(*) >= {MIN_GROUP_SIZE}"
+        )
+        row = results[0] if results else {}
+        return _Matches(
+            rows=read_number(row, "all_rows"),
+            unmatched_rows=read_number(row, "lost_rows"),
+            keys=read_number(row, "all_keys"),
+            unmatched_keys=read_number(row, "lost_keys"),
+        )
+
+
+def _is_lookup(lookup: Lookup, joined: CheckedTable) -> bool:
+    """Return whether the table describes things. Events, such as refunds, need not match."""
+    if joined.table is None or len(lookup.key) != 1:
+        return False
+    # A register may seem to have days, such as those on which its customers signed up.
+    return joined.is_undated or (is_register_of_key(lookup) and not joined.table.partitioned)
+
+
+def _is_filtered(table: CheckedTable) -> bool:
+    """Return whether the table's SQL may leave rows out on purpose."""
+    writes = table.scripts[0].writes if table.scripts else []
+    return any(write.query.find(exp.Where, exp.Having) for write in writes)
+
+
+def _has_fewer_rows(table: CheckedTable, parent: CheckedTable) -> bool:
+    if table.table is None or parent.table is None:
+        return False
+    return 0 < (table.table.rows or 0) < (parent.table.rows or 0)
+
+
+def _list_filters(select: exp.Expr | None) -> list[exp.Expr]:
+    """Return the conditions that a query's WHERE joins with AND."""
+    where = select.args.get("where") if select else None
+    if where is None:
+        return []
+    condition = where.this.unnest()
+    return list(condition.flatten()) if isinstance(condition, exp.And) else [condition]
+
+
+def _list_aliases(node: exp.Expr) -> set[str]:
+    return {column.table.lower() for column in node.find_all(exp.Column)}
+
+
+def _seeks_absent_rows(join: exp.Join) -> bool:
+    """Return whether the join is there to test for a match, as one that excludes a list is."""
+    if join.kind in ("ANTI", "SEMI") or join.side in ("RIGHT", "FULL"):
+        return True
+    alias = join.this.alias_or_name.lower()
+    return any(
+        isinstance(condition, exp.Is) and alias in _list_aliases(condition)
+        for condition in _list_filters(join.parent)
+    )
+
+
+def _select_join_keys(join: exp.Join) -> exp.Select:
+    """Return a query with the key that each row `wanted`, and the key that it `found` or null."""
+    select = join.parent
+    if not isinstance(select, exp.Select):
+        raise SourceError("The join is nested in another.")
+    position = join.index or 0
+    earlier = select.args["joins"][:position]
+    wanted, found = _read_compared_values(join)
+    outer = join.copy()
+    outer.set("side", "LEFT")
+    outer.set("kind", None)
+    query = exp.select(exp.alias_(wanted, "wanted"), exp.alias_(found, "found"))
+    query.set("from_", select.args["from_"].copy())
+    query.set("joins", [*(other.copy() for other in earlier), outer])
+    later = {other.this.alias_or_name.lower() for other in select.args["joins"][position:]}
+    for condition in _list_filters(select):
+        # A column with no table's name may be the lookup's, and would then hide the unmatched rows.
+        if not _list_aliases(condition) & {"", *later}:
+            query.where(condition.copy(), copy=False)
+    ctes = _list_visible_ctes(select)
+    if ctes:
+        query.set("with_", exp.With(expressions=[cte.copy() for cte in ctes]))
+    _remove_run_filters(query)
+    return query
+
+
+def _read_compared_values(join: exp.Join) -> tuple[exp.Expr, exp.Expr]:
+    """Return the value that the join looks for, and the lookup's column that holds it."""
+    alias = join.this.alias_or_name
+    if join.args.get("using"):
+        name = join.args["using"][0].name
+        return exp.column(name), exp.column(name, table=alias)
+    equality = join.args["on"].unnest()
+    if _list_aliases(equality.left) == {alias.lower()}:
+        return equality.right.copy(), equality.left.copy()
+    return equality.left.copy(), equality.right.copy()
+
+
+def _list_visible_ctes(select: exp.Select) -> list[exp.CTE]:
+    """Return the CTEs that a query may read, in the order of their definitions."""
+    visible: list[exp.CTE] = []
+    enclosing_cte = None
+    node: exp.Expr | None = select
+    while node:
+        if isinstance(node, exp.CTE):
+            enclosing_cte = node
+        elif isinstance(node, exp.Query):
+            # A CTE sees only those that are defined before it.
+            visible[:0] = takewhile(partial(is_not, enclosing_cte), node.ctes)
+        node = node.parent
+    return visible
+
+
+def _remove_run_filters(query: exp.Select) -> None:
+    """Remove the conditions by which one run picks its rows. The count picks its own days."""
+    for where in list(query.find_all(exp.Where)):
+        for condition in _list_filters(where.parent):
+            is_unknown = UNKNOWN_VALUE in condition.sql() or condition.find(exp.Placeholder)
+            # An incremental model asks its own table for the last day that it has.
+            if is_unknown or condition.find(exp.Max):
+                condition.replace(exp.true())
