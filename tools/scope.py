@@ -22,7 +22,8 @@ from tools.causes import CauseKind
 from tools.complaints import CONTENTS_COMPLAINTS, RUN_COMPLAINTS, Complaint, find_complaints
 from tools.question_names import find_names
 from tools.records import Record
-from tools.sources.parsers.times import find_dates, replace_spoken_dates
+from tools.sources.parsers.times import find_dates
+from tools.spoken_dates import replace_spoken_dates
 
 T = TypeVar("T")
 _MAX_COLUMNS = 40

@@ -80,6 +80,38 @@ async def test_an_airflow_run_id_needs_no_slash():
     assert RunHistory(runs).list_retries(earlier) == [runs[1]]
 
 
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("dec 31", "Dec. 31st", "December the 31st", "dec31", "dec-31", "Thu Dec 31, 2026"),
+        *("31 dec", "the 31st of December", "31-Dec", "31DEC", "Thursday 31 December"),
+        *("12/31", "31/12", "31.12.", "12-31", "31/12/2026", "the 31st"),
+    ],
+)
+def test_a_date_without_a_year_is_the_latest_such_day(spelling):
+    for question in (f"is payroll right for {spelling}", f"payroll on {spelling} looks low"):
+        scope = parse_scope(question).with_today(date(2027, 1, 2))
+        assert scope.dates == (date(2026, 12, 31),)
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "shard 3 may be late",
+        "orders failed on try 2/3",
+        "the ratio is 1.5",
+        "it failed for 3/4 of the shards",
+        "is report_dec_31 ok",
+        "we need it up for 24/7",
+        "it broke on the 2nd try",
+        "market 12 declined 5 payments",
+        "Dec 31 02:00:00 host cron: load failed",
+    ],
+)
+def test_other_numbers_are_no_dates(question):
+    assert parse_scope(question).with_today(date(2027, 1, 2)).dates == ()
+
+
 def test_relative_dates_are_resolved_only_once():
     scope = parse_scope("orders failed 3 days ago").with_today(date(2026, 3, 19))
     assert scope.with_today(date(2026, 4, 1)).dates == (date(2026, 3, 16),)

@@ -539,7 +539,10 @@ def _build_records(path: list[Step]) -> list[MeasureShift]:
     searched = origin.table.profile.dimensions if origin.table.profile else ()
     for step in reversed(later_steps):
         has_segment = any(record.segment for record in records)
-        record = _build_record(step, 1 if step.shift.segment or not has_segment else 0)
+        needs_segment = step.shift.segment or not has_segment
+        # A table that has only failed to follow its input has no guilty segment.
+        is_spared = step.shift.is_against_input and step.shift.distance * origin.shift.distance < 0
+        record = _build_record(step, 1 if needs_segment and not is_spared else 0)
         dimensions = record.segment.columns if record.segment else ()
         # If the first table has this dimension too, it shows that the change is broad.
         may_be_blamed = dimensions and not has_segment

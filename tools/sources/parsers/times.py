@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 
 from policies.patterns import compile_lazily
 
@@ -43,31 +43,6 @@ _DATE_AND_HOUR = re.compile(
 )
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_ANY_MONTH = "|".join(_MONTHS)
-_ANY_WEEKDAY = "|".join(_WEEKDAYS)
-_SPOKEN_DATE = re.compile(
-    # "3 days ago"
-    r"\b(?:(?P<days_ago>\d{1,2}) days ago"
-    # "on Monday", unless a date follows it
-    rf"|on (?P<weekday>{_ANY_WEEKDAY})(?!,? \d|,? (?:{_ANY_MONTH}))"
-    # "Monday is missing" or "Monday's rows", but not "since Monday's release"
-    r"|(?<![\w./-])(?<!since )(?<!after )(?<!until )(?<!every )(?<!next )(?<!than )(?<!like )"
-    rf"(?P<subject_day>{_ANY_WEEKDAY})"
-    r"(?= (?:is|was|looks?|looked|seems?)\b|\Ws (?:rows|data|numbers|figures|totals?)\b)"
-    # "no rows for Monday", but not "ready for Monday"
-    r"|(?:(?<=missing )|(?<=rows )|(?<=data )|(?<=empty )|(?<=blank )|(?<=wrong )|(?<=nothing ))"
-    rf"for (?P<object_day>{_ANY_WEEKDAY})(?!,? \d|,? (?:{_ANY_MONTH}))"
-    # "on the 12th", but not "on the 2nd try"
-    r"|(?:on|for) the (?P<day_alone>\d\d?)(?:st|nd|rd|th)"
-    r"(?=\s*(?:$|[,.;:?!]|(?:for|at|in|and|but|so)\b))"
-    # "on 28th December" or "on Dec 28, 2025"
-    rf"|on (?:(?P<day_before>\d\d?)(?:st|nd|rd|th)? )?(?P<month>(?:{_ANY_MONTH})[a-z]{{0,6}})"
-    r"(?: (?P<day_after>\d\d?)(?:st|nd|rd|th)?)?(?:,? (?P<year>\d{4}))?)\b",
-    re.IGNORECASE,
-)
-_MAX_SPOKEN_DATES = 3
-_MAX_DAYS_BACK = 1000
 
 
 class UnrecognisedInputError(ValueError):
@@ -212,32 +187,3 @@ def find_hour_parameter(parameters: Sequence[tuple[str, str]]) -> tuple[date | N
     if hour == 0 and not hour_values:
         return day, None
     return day, hour
-
-
-def replace_spoken_dates(text: str, today: date) -> str:
-    """Replace phrases like `on Monday`, `on Dec 28` and `3 days ago` with the latest such date."""
-
-    def replace(phrase: re.Match[str]) -> str:
-        for days_ago in range(_MAX_DAYS_BACK):
-            day = today - timedelta(days=days_ago)
-            if _fits_phrase(day, days_ago, phrase):
-                return f"on {day}"
-        return phrase[0]
-
-    return _SPOKEN_DATE.sub(replace, text, count=_MAX_SPOKEN_DATES)
-
-
-def _fits_phrase(day: date, days_ago: int, phrase: re.Match[str]) -> bool:
-    if phrase["days_ago"]:
-        return days_ago == int(phrase["days_ago"])
-    weekday = phrase["weekday"] or phrase["subject_day"] or phrase["object_day"]
-    if weekday:
-        return _WEEKDAYS[day.weekday()] == weekday.lower()
-    if phrase["day_alone"]:
-        return day.day == int(phrase["day_alone"])
-    day_of_month = phrase["day_before"] or phrase["day_after"] or ""
-    return (
-        str(day.day) == day_of_month.lstrip("0")
-        and phrase["month"].lower().startswith(_MONTHS[day.month - 1])
-        and phrase["year"] in (None, str(day.year))
-    )
