@@ -7,6 +7,7 @@ from copilot.domain.report import Diagnosis
 from copilot.domain.summary import MAX_SUMMARY_CHARS, add_clause
 from copilot.evidence.citations import cite
 from copilot.evidence.run_history import list_latest_runs
+from copilot.triage.asked_subject import add_direct_answer
 from copilot.triage.data.proof import summarize_sound_contents
 from copilot.triage.data.request import find_claim, find_fresh_changes, load_contents
 from copilot.triage.data.survived_errors import find_survived_error
@@ -47,6 +48,8 @@ async def reach_verdict(
         finding = await _judge_health(context, results, on_values)
     if root and not context.failures and (await context.load_health()).are_tables_guessed:
         finding = finding.with_remark(f"whether {context.job_names} uses this data is not known")
+    if root and root.kind != "failure":
+        finding = await add_direct_answer(finding, context)
     if root is None or root.name in _CONTENTS_CHECKS:
         finding = finding.with_remark(_describe_undue_day(results, finding))
     other_failures = _describe_other_failures(context, finding.diagnosis)

@@ -54,6 +54,16 @@ async def test_keys_that_need_not_match_are_not_blamed(tmp_path, changes, status
     assert diagnosis.status == status, diagnosis.summary
 
 
+@pytest.mark.parametrize("sql", [LEFT_JOIN, THROUGH_CTES], ids=range(2))
+async def test_the_table_stays_wrong_until_it_is_rebuilt(tmp_path, sql):
+    build(tmp_path, sql)
+    with duckdb.connect(tmp_path / "lake.duckdb") as lake:
+        lake.execute("INSERT INTO drivers SELECT n, 'grade 0' FROM range(30, 50) AS a(n)")
+    diagnosis, _ = await ask(tmp_path, "is main.paid ok?")
+    assert diagnosis.origin.asset == "lake.main.paid"
+    assert "out of date" in diagnosis.summary
+
+
 async def test_history_cannot_clear_a_column_that_comes_from_a_lookup(tmp_path):
     build(tmp_path, kept=50)
     diagnosis, _ = await ask(tmp_path, "fares by grade in main.paid look weird")

@@ -62,7 +62,22 @@ async def add_failing_rows(
     first = main_path[-1]
     if _is_stale(first.table, tool_client):
         return _advise_rebuild(finding, first.table)
-    return await blame_seed(finding, first, history, tool_client)
+    blamed = await blame_seed(finding, first, history, tool_client)
+    if blamed is finding and first.is_repeated_key:
+        return _blame_join(finding, first.table, tool_client)
+    return blamed
+
+
+def _blame_join(finding: Finding, table: str, tool_client: ToolClient) -> Finding:
+    """Return the finding with the joined table whose repeats multiplied the rows, if one did."""
+    origins = (fact for fact in tool_client.facts if isinstance(fact, FaultOrigin))
+    origin = next((one for one in origins if one.table == table and one.input_key), None)
+    if origin is None or origin.input is None or finding.diagnosis.since:
+        return finding
+    lookup = shorten_table_name(origin.input)
+    advice = f"Leave one row for each {origin.input_key} in {lookup}, or narrow the join."
+    finding = finding.with_evidence(last=[cite(origin, "How the extra rows arose")])
+    return finding.with_remark(origin.text).with_advice(first=[advice])
 
 
 async def count_failing_rows(run_id: str, tool_client: ToolClient) -> int | None:

@@ -25,7 +25,7 @@ def would_rebuild_correct(
 
     Return None if the SQL cannot be run for the day, as that of an incremental model cannot.
     """
-    query = _build_query(table, parents)
+    query = build_current_query(table, parents)
     if query is None or table.profile is None:
         return None
     try:
@@ -57,7 +57,7 @@ def _is_undone(shift: Shift, *, stored: float, rebuilt: float) -> bool:
     return (is_share_of_values and shift.metric is not NULLS) or excess * shift.distance > 0
 
 
-def _build_query(table: CheckedTable, parents: Sequence[CheckedTable]) -> exp.Query | None:
+def build_current_query(table: CheckedTable, parents: Sequence[CheckedTable]) -> exp.Query | None:
     """Return the query that fills the table, with the table's own names for its outputs."""
     if table.table is None or not table.scripts or len(table.scripts[0].writes) != 1:
         return None

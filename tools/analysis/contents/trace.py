@@ -67,7 +67,7 @@ class _ContentsTrace:
         self._origins = OriginFinder(self._loader, queries)
         self._rewrites = RewriteFinder(self._loader.tables, queries, request, today)
         self._inflations = InflationFinder(self._loader, queries, today)
-        self._unmatched = UnmatchedKeyFinder(self._loader, queries, request.accepted, today)
+        self._unmatched = UnmatchedKeyFinder(self._loader, queries, request, today)
         self._readers: dict[str, list[CheckedTable]] = {}
         """For a table that was not asked about, the tables through which it was reached."""
         self._filled_until: dict[str, datetime | None] = {}

@@ -22,18 +22,21 @@ from tools.analysis.contents.joins import (
     is_register_of_key,
     list_lookup_joins,
 )
-from tools.analysis.contents.other_sql import list_compared_days
+from tools.analysis.contents.other_sql import find_difference, list_compared_days, measure_figures
+from tools.analysis.contents.profile import TableProfile
 from tools.analysis.contents.queries import BudgetedQueries, read_number
+from tools.analysis.contents.staleness import build_current_query
 from tools.analysis.contents.tables import CheckedTable, TableLoader
 from tools.analysis.writes import ParsedScript, is_same_table, list_stored_tables
 from tools.names import shorten_table_name
 from tools.records import FaultOrigin, MeasureShift
-from tools.records.measures import AcceptedChange, ContentsFact, UnmatchedJoin
+from tools.records.measures import ContentsFact, ContentsRequest, UnmatchedJoin
 from tools.sources.base import SourceError
 
 _LEAST_SHARE_FOR_DOUBT = 0.02
 _LEAST_SHARE_FOR_FAULT = 0.2
 """Many sound tables have some orphans, such as the orders of deleted customers."""
+_LEAST_STALE_PART = 0.15
 _COUNTED_DAYS = 7
 _MAX_COPIES = 4
 
@@ -62,12 +65,12 @@ class UnmatchedKeyFinder:
         self,
         loader: TableLoader,
         queries: BudgetedQueries,
-        accepted: Sequence[AcceptedChange],
+        request: ContentsRequest,
         today: date,
     ) -> None:
         self._loader = loader
         self._queries = queries
-        self._accepted = accepted
+        self._request = request
         self._today = today
         self.doubts: dict[str, str] = {}
         """For each table, a join that misses keys, and is not proven to be a fault."""
@@ -81,6 +84,8 @@ class UnmatchedKeyFinder:
             parents = await self._loader.load_parents(table)
             joined = next((one for one in parents if is_same_table(one.name, lookup.table)), None)
             if joined is None or not _is_lookup(lookup, joined) or _seeks_absent_rows(join):
+                continue
+            if join.side == "LEFT" and not _uses_columns(table, lookup, joined):
                 continue
             try:
                 records = await self._check_join(table, lookup, join, joined)
@@ -99,7 +104,7 @@ class UnmatchedKeyFinder:
         script = table.scripts[0]
         newest = await to_thread.run_sync(self._count_matches, script, join, others, False)
         if newest.lost_share < _LEAST_SHARE_FOR_DOUBT:
-            return []
+            return await self._find_earlier_loss(table, joined)
         copies = await self._list_copied_tables(joined)
         if self._is_accepted(table, copies):
             return []
@@ -127,9 +132,48 @@ class UnmatchedKeyFinder:
         self.doubts[table.name] = loss.finding
         return []
 
+    async def _find_earlier_loss(
+        self, table: CheckedTable, joined: CheckedTable
+    ) -> list[ContentsFact]:
+        """Return the records of a table that was built while its lookup lacked rows."""
+        is_billed = self._queries.dialect == "bigquery"
+        if is_billed and joined.name not in self._request.tables:
+            return []
+        if any(edit.is_recent for edit in self._request.edits):
+            # The SQL in the repository may not be what built the table.
+            return []
+        query = build_current_query(table, await self._loader.load_parents(table))
+        if query is None or table.profile is None:
+            return []
+        shift = await to_thread.run_sync(self._compare_with_rebuild, table.profile, query)
+        if shift is None:
+            return []
+        origin = FaultOrigin(
+            where=shift.where, table=shift.table, mechanism="transform", is_stale=True
+        )
+        return [shift, origin]
+
+    def _compare_with_rebuild(self, profile: TableProfile, query: exp.Query) -> MeasureShift | None:
+        """Return a figure in which the table has far more nulls, or far less, than a rebuild."""
+        days = list_compared_days(profile, self._today)
+        if not days:
+            return None
+        try:
+            stored = measure_figures(profile, days, None, self._queries)
+            rebuilt = measure_figures(profile, days, query, self._queries)
+        except SourceError:
+            return None
+        worse = {}
+        for figure, sound in rebuilt.items():
+            actual = stored.get(figure, sound)
+            has_nulls = figure[0] == "nulls" and actual - sound >= _LEAST_STALE_PART
+            if has_nulls or (figure[0] != "nulls" and abs(actual) < abs(sound)):
+                worse[figure] = sound
+        return find_difference(profile, stored, worse, least_change=_LEAST_STALE_PART)
+
     def _is_accepted(self, table: CheckedTable, copies: Sequence[CheckedTable]) -> bool:
         names = {copy.name for copy in copies}
-        for change in self._accepted:
+        for change in self._request.accepted:
             if change.measure == "rows" and change.tables[0] in names:
                 return True
             if change.commit and change.tables[0] == table.name:
@@ -187,6 +231,13 @@ def _is_lookup(lookup: Lookup, joined: CheckedTable) -> bool:
         return False
     # A register may seem to have days, such as those on which its customers signed up.
     return joined.is_undated or (is_register_of_key(lookup) and not joined.table.partitioned)
+
+
+def _uses_columns(table: CheckedTable, lookup: Lookup, joined: CheckedTable) -> bool:
+    """Return whether the table takes anything but the key from the lookup."""
+    columns = joined.table.columns if joined.table else ()
+    others = [column for column in columns if column.lower() != lookup.key[0].lower()]
+    return any(table.mentions(column) or table.spell(column) for column in others)
 
 
 def _is_filtered(table: CheckedTable) -> bool:
