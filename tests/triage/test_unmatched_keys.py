@@ -75,7 +75,7 @@ async def test_history_cannot_clear_a_column_that_comes_from_a_lookup(tmp_path):
     ("change", "cause"),
     [
         ("INSERT INTO trips SELECT * FROM trips WHERE {day}", "duplicate_keys"),
-        ("DELETE FROM trips WHERE {day} AND trip_id % 7 > 1", "value_shift"),
+        ("DELETE FROM trips WHERE {day} AND trip_id % 7 > 1", "missing_input"),
         ("UPDATE trips SET fare_pence = fare_pence * 100 WHERE {day}", "value_shift"),
     ],
 )
