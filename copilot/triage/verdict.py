@@ -90,6 +90,9 @@ async def _explain_problems(
         failed = context.failures[0]
         note = f"An earlier run of {failed.job}, {failed.id}, failed; ask about it by its id."
         return finding.with_advice(last=[note])
+    beside = next((problem for problem in in_contents if problem.is_beyond_delay), None)
+    if beside and root.kind == "delay":
+        return await _explain_separate_problems(root, beside, context)
     finding = await root.build_finding()
     if finding.failed_run is None:
         return finding
@@ -107,6 +110,19 @@ async def _explain_problems(
             return finding.with_advice(last=[unproven.detail])
         return finding.with_remark(unproven.detail)
     return finding
+
+
+async def _explain_separate_problems(
+    delay: DetectedProblem, wrong_data: DetectedProblem, context: DetectionContext
+) -> Finding:
+    """Return the finding for the problem that was complained of, and name the other."""
+    first, other = delay, wrong_data
+    scope = context.inventory.scope
+    if scope.is_about_contents or (context.open_remark and not scope.complaints):
+        first, other = wrong_data, delay
+    finding = await first.build_finding()
+    advice = f"There is a separate problem in {other.subject}: {other.detail}"
+    return finding.with_advice(last=[advice])
 
 
 async def _judge_health(

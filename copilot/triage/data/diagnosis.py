@@ -130,6 +130,16 @@ class DataFault:
         return lowest < (self.first.ratio or 0) < _LARGEST_REAL_RATIO
 
     @property
+    def may_be_late_rows(self) -> bool:
+        """Whether rows that have not been loaded or built yet could explain it."""
+        first = self.first
+        if first.is_against_earlier_sql or first.unmatched:
+            return False
+        return bool(self._origin.is_stale) or (
+            first.measure in ("rows", "sum") and not first.is_rise
+        )
+
+    @property
     def is_busy_day(self) -> bool:
         """Whether the source simply has more rows, none of which is a duplicate."""
         if self._has_not_spread:

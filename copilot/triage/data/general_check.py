@@ -12,7 +12,7 @@ from copilot.triage.data.request import (
     fetch_contents,
     load_contents,
 )
-from copilot.triage.detectors.base import DetectedProblem, UnprovenCheck
+from copilot.triage.detectors.base import DetectedProblem, UnprovenCheck, find_root_problem
 from copilot.triage.detectors.contents import ContentsDetector
 from copilot.triage.detectors.context import DetectionContext, HealthContext
 from copilot.triage.detectors.registry import list_detectors
@@ -42,7 +42,19 @@ async def compare_free_tables(
         return None
     if await load_contents(context):
         return None
-    health = await context.load_health()
+    return await _compare(await context.load_health())
+
+
+async def find_fault_beside_delays(context: DetectionContext) -> DetectedProblem | None:
+    """Return a fault in the DuckDB tables that no delay can explain, if there is one."""
+    if not context.tool_client.has_tool(TOOL):
+        return None
+    general = await _compare(await context.load_health())
+    problem = find_root_problem(general.results) if general else None
+    return problem if problem and problem.is_beyond_delay else None
+
+
+async def _compare(health: HealthContext) -> GeneralCheck | None:
     systems = {state.table.system for state in health.table_states if state.table}
     if "duckdb" not in systems or "bigquery" in systems:
         return None

@@ -24,6 +24,8 @@ class DetectedProblem(CheckResult):
     explain: Explainer
     is_over: bool = False
     """It is a delay in a run that has since succeeded, so nothing is left to fix."""
+    is_beyond_delay: bool = False
+    """It is a fault in the data that no late or waiting run can explain."""
 
     async def build_finding(self) -> Finding:
         """Return the problem's finding. Its kind is the detector's, unless it gives its own."""

@@ -1,5 +1,6 @@
 """Defines the base class of the detectors that query what tables hold. They share one search."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 from copilot.triage.data.diagnosis import DataFault
@@ -68,7 +69,8 @@ class ContentsDetector(Detector):
     def _report(self, fault: DataFault) -> CheckResult | None:
         if fault.cause not in self.causes:
             return None
-        return self.problem(fault.first.table, fault.first.text, fault.build_finding)
+        problem = self.problem(fault.first.table, fault.first.text, fault.build_finding)
+        return replace(problem, is_beyond_delay=not fault.may_be_late_rows)
 
     def _covers(self, check: ContentsCheck) -> bool:
         return self.measure in check.measures

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from copilot.domain.status import EnvironmentStatus, judge_problems, summarize_problems
 from copilot.evidence.client import ToolClient
 from copilot.knowledge.rules import TeamRule
+from copilot.triage.data.general_check import find_fault_beside_delays
 from copilot.triage.detectors.base import (
     DetectedProblem,
     find_root_problem,
@@ -56,6 +57,8 @@ async def survey_environment(
         await survey.find_problems(results, rules)
     table_search = await survey.check_other_tables()
     if survey.problems:
+        if is_asked_once:
+            await survey.check_values()
         return survey.build_status()
     verdict = await judge_results(results, context, is_asked_once=is_asked_once)
     verdict = verdict.with_checks(table_search.checks).with_gaps(last=table_search.gaps)
@@ -147,6 +150,16 @@ class _Survey:
             await search.run()
         self._keep_results(search)
         return search
+
+    async def check_values(self) -> None:
+        """Add wrong data, if the problems so far are only delays, which would hide it."""
+        if any(problem.finding.diagnosis.kind != "delay" for problem in self.problems):
+            return
+        fault = await find_fault_beside_delays(self._context)
+        if fault:
+            finding = await fault.build_finding()
+            self.problems.append(build_problem(finding, self._context.inventory.history))
+            self._checks.append(fault)
 
     def _keep_results(self, search: ProblemSearch) -> None:
         self._checks += search.checks
