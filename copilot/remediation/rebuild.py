@@ -289,6 +289,12 @@ class DataRebuilder:
         if check and check.is_undated and not check.measures and is_changed_code and has_readers:
             text = f"{name} has no days, so the tables that read it are checked in its place"
             return VerificationCheck(passed=True, text=text)
+        if check and self._is_short_lookup(contents):
+            if table == self._first_table:
+                return _judge_lookup(name, contents)
+            if table != self._first_table and not await self._is_built_after_diagnosis(table):
+                text = f"{name} has not been rebuilt, and its history cannot show the fault"
+                return VerificationCheck(passed=None, text=text)
         if not check or not check.measures or (check.limit and not check.is_undated):
             reason = check.limit if check else contents.error
             return VerificationCheck(passed=None, text=f"{name} was not checked: {reason}")
@@ -300,6 +306,15 @@ class DataRebuilder:
         if table != self._first_table and not await self._was_rebuilt(table, self._report.created):
             return VerificationCheck(passed=None, text=f"{text}. No run has rebuilt it since")
         return VerificationCheck(passed=True, text=text)
+
+    def _is_short_lookup(self, contents: Contents) -> bool:
+        """Whether the fault is rows that a lookup lacks, which spoils every day alike."""
+        check = contents.checks.get(self._first_table)
+        is_undated = check is not None and check.is_undated
+        return is_undated and self._report.cause == "missing_input"
+
+    async def _is_built_after_diagnosis(self, table: str) -> bool:
+        return await self._is_view(table) or await self._was_rebuilt(table, self._report.created)
 
     async def _describe_odd_counts(self, table: str) -> str:
         """Return a clause for the newest corrected day whose count is far from usual, if any."""
@@ -436,6 +451,14 @@ def _is_settled_by(step: ProposalRecord, runs: Sequence[Run]) -> bool:
     if step.proposal.state == "rejected":
         return True
     return step.proposal.has_run and step.run.partition in {run.partition for run in runs}
+
+
+def _judge_lookup(name: str, contents: Contents) -> VerificationCheck:
+    """Pass a lookup that had lost rows, unless a join to it still misses keys."""
+    for check in contents.checks.values():
+        if check.has_unmatched_keys:
+            return VerificationCheck(passed=None, text=check.blind_spot)
+    return VerificationCheck(passed=True, text=f"The joins to {name} find their keys")
 
 
 def _has_compared_days(check: ContentsCheck | None) -> bool:

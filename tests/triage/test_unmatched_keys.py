@@ -1,5 +1,8 @@
 """A lookup loses rows, or an input goes wrong, and the table after it looks as usual."""
 
+import json
+from datetime import UTC, datetime
+
 import duckdb
 import pytest
 
@@ -62,6 +65,26 @@ async def test_the_table_stays_wrong_until_it_is_rebuilt(tmp_path, sql):
     diagnosis, _ = await ask(tmp_path, "is main.paid ok?")
     assert diagnosis.origin.asset == "lake.main.paid"
     assert "out of date" in diagnosis.summary
+
+
+def test_a_short_lookup_recovers_once_it_is_loaded_and_its_reader_is_rebuilt(tmp_path, cli):
+    build(tmp_path)
+    (tmp_path / "sre-copilot.toml").write_text(f'{SETTINGS}lineage = "events.jsonl"\n')
+    cli("trust", cwd=tmp_path)
+    incident = cli("diagnose", COMPLAINT, "--json", cwd=tmp_path).json["incident"]
+
+    def resume_after(sql):
+        with duckdb.connect(tmp_path / "lake.duckdb") as lake:
+            lake.execute(sql)
+        return cli("resume", incident, "--json", cwd=tmp_path).json["recovery"]["state"]
+
+    reload = "INSERT INTO drivers SELECT n, 'grade 0' FROM range(30, 50) AS a(n)"
+    assert resume_after(reload) == "unfinished"
+    event = json.loads((tmp_path / "events.jsonl").read_text())
+    event["eventTime"] = datetime.now(UTC).isoformat()
+    event["outputs"] = [{"namespace": "duckdb", "name": "lake.main.paid"}]
+    (tmp_path / "events.jsonl").write_text(json.dumps(event) + "\n")
+    assert resume_after((tmp_path / "sql/paid.sql").read_text()) == "recovered"
 
 
 async def test_history_cannot_clear_a_column_that_comes_from_a_lookup(tmp_path):

@@ -319,6 +319,9 @@ class ContentsCheck(Fact):
     blind_spot: str = Field(
         default="", description="A sign of a fault that would be on every day, and so look usual."
     )
+    has_unmatched_keys: bool = Field(
+        default=False, description="A join of its own misses keys, or they could not be counted."
+    )
     is_undated: bool = Field(default=False, description="It has no days, as a lookup has none.")
     filled_until: datetime | None = Field(
         default=None, description="If today is short only because its source's events end here."

@@ -471,6 +471,7 @@ class _ContentsTrace:
             limit="; ".join(limits),
             doubt=self._doubts.get(table.name, ""),
             blind_spot=self._find_blind_spot(table),
+            has_unmatched_keys=table.name in self._unmatched.doubts,
             is_undated=table.is_undated,
             filled_until=self._filled_until.get(table.name),
             repeated_key=doubt.key if doubt else (),
