@@ -12,7 +12,7 @@ from itertools import takewhile
 from operator import is_not
 
 from anyio import to_thread
-from sqlglot import exp
+from sqlglot import exp, parse_one
 
 from policies.sql.aggregates import MIN_GROUP_SIZE
 from tools.analysis.contents.committed_sql import UNKNOWN_VALUE
@@ -203,7 +203,7 @@ class UnmatchedKeyFinder:
             days = list_compared_days(profile, self._today)[-_COUNTED_DAYS:]
             if is_oldest or not days:
                 days = sorted(profile.days)[:_COUNTED_DAYS]
-            rows = exp.maybe_parse(
+            rows = parse_one(
                 f"SELECT * FROM {profile.sql.select_days(days)}", dialect=self._queries.dialect
             )
             node.replace(exp.Subquery(this=rows).as_(node.alias_or_name))
