@@ -18,7 +18,7 @@ from tools.records import Run, RunState
 
 _CAUTIONS = (
     "The task may have written part of its output. Check that before you run it again.",
-    "A job that the task has started in another service may go on running.",
+    "A process that the task has started, or a job in another service, may go on running.",
 )
 _SCHEDULER_WAIT = timedelta(seconds=30)
 """How long the scheduler gets to block the downstream tasks. Some trigger rules never do."""
