@@ -1,6 +1,6 @@
 """Checks again the tables of open incidents about data, so that `healthy` does not contradict them.
 
-A general check looks only at row counts, so it cannot see most of what those incidents found.
+A general check may see only row counts or the newest days, and so miss what those incidents found.
 """
 
 from collections.abc import Collection

@@ -5,6 +5,8 @@ import os
 import signal
 import sqlite3
 import stat
+import subprocess
+import sys
 from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
@@ -15,7 +17,7 @@ import pytest
 from copilot.config.environment import EnvironmentRef
 from copilot.ledger.store import Ledger
 from copilot.remediation import process, vetting
-from tests.support.estates import DAY, FAILED_AT, MENDS, event, runs_of, wait_until
+from tests.support.estates import DAY, FAILED_AT, FILLS_DAY, MENDS, event, runs_of, wait_until
 from tools.sources.named.warehouse.sessions import idle_sessions
 
 WAITS = f"wait_for_release(); {MENDS}"
@@ -206,6 +208,23 @@ def test_exit_status_0_is_not_success(cli, estate, propose, script, outcome, exp
     assert any(
         expected_text in check["text"] and not check["passed"] for check in proposal["checks"]
     )
+
+
+def test_resume_succeeds_when_a_person_has_put_right_what_a_failed_fix_left(cli, estate, propose):
+    folder = estate(f"if '--by-hand' not in sys.argv: sys.exit('boom')\n{FILLS_DAY}")
+    approval = propose(folder)
+    assert cli("approve", *approval).code == cli("resume", approval[0]).code == 5
+
+    subprocess.run([sys.executable, "fix.py", f"--date={DAY}", "--by-hand"], cwd=folder, check=True)
+    result = cli("resume", approval[0], "--json")
+    assert (result.json["recovery"]["state"], result.code) == ("recovered", 0)
+
+
+def test_approve_leaves_out_the_answers_from_before_the_fix(cli, estate, propose):
+    approval = propose(estate())
+    cli("ask", approval[0], "what is the impact?")
+    assert "what is the impact?" in cli("show", approval[0]).out
+    assert "what is the impact?" not in cli("approve", *approval).out
 
 
 def test_a_script_that_hangs_is_stopped_and_the_next_check_finds_its_outcome(
