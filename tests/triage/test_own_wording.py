@@ -119,6 +119,71 @@ def test_two_runs_in_one_days_file_are_not_one_slow_run(ask):
     assert (report["status"], report["job"]) == ("healthy", "tides")
 
 
+PLAIN = (
+    "[{at:%F %T}] INFO tide gauges, day {day}",
+    *(f"[{{at:%F %T}}] INFO gauge {number}: 2 readings" for number in range(20)),
+    "[{at:%F %T}] INFO all done",
+)
+
+
+def write_daily_files(lines, today, path="tides/{day:%Y%m%d}.log"):
+    texts = {age: write_run(lines, age) for age in range(1, 9)} | {0: today}
+    return {path.format(day=NOON - timedelta(days=age)): text for age, text in texts.items()}
+
+
+@pytest.mark.parametrize(
+    ("lines", "kept", "minutes", "path"),
+    [
+        (PLAIN, 3, 200, "tides/{day:%Y%m%d}.log"),
+        (PLAIN, 22, 200, "tides-{day:%F}.log"),
+        (PLAIN, 3, 40, "tides/{day:%F}/stdout.log"),
+        (BANNERS, 2, 40, "tides/{day:%F}.log"),
+        (PSQL, 2, 200, "tides/{day:%F}.log"),
+    ],
+)
+def test_a_rerun_in_the_days_file_is_a_run_of_its_own(ask, lines, kept, minutes, path):
+    today = write_run(lines[:kept], 0) + write_run(lines, 0, minutes)
+    report = ask(write_daily_files(lines, today, path))
+    assert (report["status"], report["job"]) == ("healthy", "tides")
+    assert report["run"].endswith(f"#line-{kept + 1}")
+
+
+def test_a_rerun_soon_after_a_killed_run_is_a_run_of_its_own(ask):
+    today = write_run(PLAIN[:-1], 0) + write_run(PLAIN, 0, minutes=40)
+    assert ask({"tides.log": write_history(PLAIN) + today})["status"] == "healthy"
+
+
+def test_a_killed_rerun_is_not_hidden_by_the_good_run_above_it(ask):
+    today = write_run(PLAIN, 0) + write_run(PLAIN[:3], 0, minutes=40)
+    assert ask(write_daily_files(PLAIN, today))["cause"] == "hung"
+
+
+def test_a_run_that_waits_and_starts_over_is_one_slow_run(ask):
+    poll = PLAIN[0], "[{at:%F %T}] INFO no file yet, sleeping"
+    today = write_run(poll, 0) + write_run(PLAIN, 0, 50)
+    assert "took 50 min" in ask(write_daily_files(PLAIN, today))["summary"]
+
+
+@pytest.mark.parametrize(
+    ("words", "is_written"),
+    [
+        ("40 rows into main.tides", True),
+        ("put 40 new readings -> main.tides", True),
+        ("saved 40 readings to main.tides", True),
+        ("main.tides: 40 rows loaded", True),
+        ("compared 40 rows to main.tides", False),
+        ("main.tides: 40 rows written to tides.csv", False),
+    ],
+)
+def test_a_job_names_its_table_in_its_own_words(ask, words, is_written):
+    lines = PLAIN[0], "[{at:%F %T}] INFO " + words, PLAIN[-1]
+    today = write_run((PLAIN[0], "[{at:%F %T}] ERROR giving up"), 0)
+    files = write_daily_files(lines, today, "gauges/{day:%F}.log")
+    report = ask(files, "diagnose", copies_of_yesterday=0)
+    assert report["job"] == "gauges"
+    assert ("coast.main.tides" in report["impact"]) == is_written
+
+
 def test_a_job_that_gives_up_has_failed(ask):
     error = 'ts={at:%FT%TZ} level=error msg="HTTP 503 Service Unavailable" attempt=3'
     report = ask({"tides.log": write_history(LOGFMT) + write_run([LOGFMT[0], error], 0)})

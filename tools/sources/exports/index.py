@@ -19,6 +19,7 @@ from tools.records.scheduling import AnySchedulingFact, Outage
 from tools.sources.base import SearchedLocation, SourceNote
 from tools.sources.exports import file_kinds, pastes
 from tools.sources.exports.catalog import CatalogIndex, CatalogRecord, DbtIndex, DbtRecord
+from tools.sources.exports.dated_logs import find_possible_reruns
 from tools.sources.exports.entry_store import EntryStore
 from tools.sources.exports.fences import PastedText, split_fenced_exports
 from tools.sources.exports.files import (
@@ -147,6 +148,7 @@ class ExportIndex:
         # One Spark event log can be many files.
         for record in event_logs.read_event_logs(self._event_log_files):
             self._add_record(record)
+        self._split_reruns()
         self._describe_task_endings()
         if is_live:
             self._end_logs_at_file_times()
@@ -193,8 +195,20 @@ class ExportIndex:
     def _add_text_log(self, file: ExportFile, head: str) -> None:
         file, head = pastes.restore_lines(file, head)
         whole = describe_log_edges(describe_text_log(file.label, head), file, head)
-        text_log = TextLog(file, head, whole)
-        self.text_logs[file.label] = text_log
+        self._add_logs_of(TextLog(file, head, whole))
+
+    def _split_reruns(self) -> None:
+        """Give a log of its own to each run that was appended to one day's file."""
+        for text_log, opening in find_possible_reruns(dict.fromkeys(self.text_logs.values())):
+            old_logs = text_log.logs
+            text_log.split_at(opening)
+            if text_log.logs is not old_logs:
+                for log in old_logs:
+                    self.logs.pop(log.id, None)
+                self._add_logs_of(text_log)
+
+    def _add_logs_of(self, text_log: TextLog) -> None:
+        self.text_logs[text_log.file.label] = text_log
         for log in text_log.logs:
             self.text_logs[log.id] = text_log
             self.logs[log.id] = log

@@ -10,7 +10,7 @@ from tools.sources.logs.repeats import PackedEntry
 from tools.sources.parsers.task_logs import describe_ending, find_task_ending, identify_task
 
 # A head that is shorter than this is the whole file.
-_FULL_HEAD_CHARS = 1 << 16
+FULL_HEAD_CHARS = 1 << 16
 _TAIL_BYTES = 1 << 14
 _TAIL_ENTRIES = 200
 _COMPARED_BYTES = 64
@@ -19,7 +19,7 @@ _COMPARED_BYTES = 64
 def describe_log_edges(log: Log, file: ExportFile, head: str) -> Log:
     """Return the log of a whole file with its task and its ending, where they are known."""
     log = identify_task(log, head)
-    if len(head) < _FULL_HEAD_CHARS:
+    if len(head) < FULL_HEAD_CHARS:
         return describe_ending(log, head, is_whole_log=True)
     return describe_ending(log, _read_tail(file, head), is_whole_log=False)
 

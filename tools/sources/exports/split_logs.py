@@ -8,6 +8,7 @@ from threading import Lock
 from tools.names import slugify
 from tools.records import Log, LogLine, time_sort_key
 from tools.sources.exports.files import READ_ERRORS, ExportFile
+from tools.sources.exports.log_edges import FULL_HEAD_CHARS
 from tools.sources.logs.digest import DigestLine, LogDigest, digest_lines
 from tools.sources.logs.lines import read_text_lines
 from tools.sources.logs.order import is_newest_first, reverse_entries
@@ -17,7 +18,8 @@ from tools.sources.logs.splitting.base import LoggedRun, Splitter
 from tools.sources.logs.splitting.ci import create_ci_splitter
 from tools.sources.logs.splitting.containers import create_container_splitter
 from tools.sources.logs.splitting.dbt import create_dbt_splitter
-from tools.sources.logs.splitting.recurring import create_recurring_splitter
+from tools.sources.logs.splitting.openings import Opening, read_first_line
+from tools.sources.logs.splitting.recurring import RecurringSplitter, create_recurring_splitter
 from tools.sources.logs.splitting.systemd import create_systemd_splitter
 from tools.sources.parsers.task_logs import parse_logical_date
 from tools.sources.parsers.times import find_dates
@@ -46,11 +48,30 @@ class TextLog:
         self.file = file
         self._is_newest_first = is_newest_first(head)
         self._splitter = self._split(head)
+        self._whole = whole
+        self.has_own_layout = self._has_own_layout()
+        """False for the log of a known tool, whose runs are told apart in that tool's way."""
+        self.first_line = read_first_line(head) if self.has_own_layout else None
         self._runs: dict[str, LoggedRun] = {}
         self._digests: dict[LoggedRun, LogDigest] = {}
         self._lock = Lock()
         self.logs = self._describe_runs(whole)
         """The log of each run, newest first."""
+
+    def _has_own_layout(self) -> bool:
+        if self._whole.pipeline or self._whole.parent_run or self._is_newest_first:
+            return False
+        return self._splitter is None or isinstance(self._splitter, RecurringSplitter)
+
+    def split_at(self, opening: Opening) -> None:
+        """Split the file at the line that opens the job's other files, if that finds more runs."""
+        head = next(self._read_intact_blocks(report=None), "")[:FULL_HEAD_CHARS]
+        splitter = RecurringSplitter(opening, head, opens_other_files=True)
+        splitter.scan(self._read_intact_blocks(report=None), is_newest_first=False)
+        if len(splitter.runs) > len(self.logs):
+            self._splitter = splitter
+            self._runs.clear()
+            self.logs = self._describe_runs(self._whole)
 
     def _split(self, head: str) -> Splitter | None:
         """Return the splitter of the first layout that finds any run in the file.
@@ -184,5 +205,6 @@ def _name_after_file(whole: Log) -> str | None:
     """Return the file's job. One day's file gives None, so it is named as the other days' are."""
     if whole.job:
         return whole.job
-    name = PurePosixPath(whole.id).name.partition(".")[0]
-    return None if find_dates(name) else slugify(name)
+    path = PurePosixPath(whole.id)
+    name = path.name.partition(".")[0]
+    return None if find_dates(f"{path.parent.name} {name}") else slugify(name)

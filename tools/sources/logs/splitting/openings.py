@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import NamedTuple
@@ -15,6 +15,7 @@ _MIN_PAUSE = timedelta(minutes=10)
 _MIN_PAUSES = 2
 _MAX_LINE_LENGTH = 300
 _NEARBY_LINES = 4
+_MAX_COMPARED_LINES = 200
 # A word, or the rule of a banner.
 _WORD = re.compile(r"[A-Za-z_]{3,}|[=*#-]{3,}")
 _SAYS_START = re.compile(r"(?i)(?<![a-z])(?:start(?:ed|ing|s)?|begin(?:ning|s)?)(?![a-z])")
@@ -30,11 +31,17 @@ class Opening(NamedTuple):
     """Fixed text that each such line has."""
 
 
-def learn_opening(head: str) -> Opening | None:
-    """Return the pattern of a file's first line, if that line marks the start of a run.
+class FirstLine(NamedTuple):
+    """A file's first line, which may or may not be the one that opens each run."""
 
-    It does if it says so, or if it comes again after pauses, each time after the same last line.
-    """
+    opening: Opening
+    is_repeated: bool
+    """Whether it comes again near the top of the file."""
+    says_start: bool
+
+
+def read_first_line(head: str) -> FirstLine | None:
+    """Return a file's first line, if it has words and there is a time in it or just below it."""
     raw, *below = head.lstrip().split("\n", _NEARBY_LINES)[:_NEARBY_LINES]
     if len(raw) > _MAX_LINE_LENGTH or find_nearest_time([raw, *below]) is None:
         return None
@@ -43,9 +50,29 @@ def learn_opening(head: str) -> Opening | None:
     if not words:
         return None
     opening = Opening(_build_pattern(first), max(words, key=len))
-    if _SAYS_START.search(first):
-        return opening
-    return opening if learn_last_line(head, opening) else None
+    lines = islice(_find_lines_containing(head, opening.keyword), 1, _MAX_COMPARED_LINES)
+    is_repeated = any(re.search(opening.pattern, to_plain_text(line)) for line in lines)
+    return FirstLine(opening, is_repeated, says_start=_SAYS_START.search(first) is not None)
+
+
+def _find_lines_containing(text: str, keyword: str) -> Iterator[str]:
+    position = text.find(keyword)
+    while position >= 0:
+        start = text.rfind("\n", 0, position) + 1
+        yield text[start : start + _MAX_LINE_LENGTH].partition("\n")[0]
+        end = text.find("\n", position)
+        position = text.find(keyword, end) if end >= 0 else -1
+
+
+def learn_opening(head: str) -> Opening | None:
+    """Return the pattern of a file's first line, if that line marks the start of a run.
+
+    It does if it says so, or if it comes again after pauses, each time after the same last line.
+    """
+    first = read_first_line(head)
+    if first and (first.says_start or learn_last_line(head, first.opening)):
+        return first.opening
+    return None
 
 
 def find_nearest_time(lines: Iterable[str]) -> datetime | None:

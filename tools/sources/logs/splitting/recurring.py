@@ -52,14 +52,20 @@ _SPARK_SIGNS = ("SparkContext", "DAGScheduler", "TaskSetManager", " (TID ")
 _MAX_RUNS = 10_000
 # An opening after such a silence starts a run, even if the run before it logged no ending.
 _MIN_SILENCE = timedelta(hours=1)
+# After such a line, the same run goes back to its first step.
+_STARTS_OVER = compile_lazily(
+    r"(?i)re-?try|\bagain\b|reconnect|sleep|wait|back(?:ing)? ?off|not yet"
+)
 _INSTANT = timedelta(microseconds=1)
 
 
 class RecurringSplitter(Splitter):
-    """Starts a run at each opening line that follows an ending."""
+    """Starts a run at each opening line that follows an ending, or that each run writes once."""
 
-    def __init__(self, opening: Opening, head: str) -> None:
+    def __init__(self, opening: Opening, head: str, *, opens_other_files: bool = False) -> None:
+        """Pass `opens_other_files` if the job's other files have the opening once, at the top."""
         super().__init__()
+        self._opens_other_files = opens_other_files
         self._opening = re.compile(opening.pattern)
         self._usual_end = learn_last_line(head, opening)
         self._closing = learn_closing(head, self._opening)
@@ -119,16 +125,23 @@ class RecurringSplitter(Splitter):
         return find_nearest_time(takewhile(lambda line: not self._opening.search(line), lines))
 
     def _has_last_run_stopped(self, opening: Mark, started: datetime | None) -> bool:
-        if self.runs[-1] in self._unopened_runs or _ENDING.search(opening.above):
+        if self.runs[-1] in self._unopened_runs:
+            return True
+        if not self._opens_other_files and _ENDING.search(opening.above):
             return True
         last_line = to_plain_text(opening.above.rstrip().rpartition("\n")[2])
         if self._usual_end and find_shape(last_line) == self._usual_end:
             return True
+        # The steps of one run can open alike too, but only runs have a usual last line.
+        opens_only_runs = self._opens_other_files or self._usual_end is not None
+        is_same_job = self._find_job(opening) == self.runs[-1].job
+        is_loop = self._opening.search(last_line) or _STARTS_OVER.search(last_line)
+        if opens_only_runs and is_same_job and not is_loop:
+            return True
         last_time = find_log_time(last_line)
         if started is None or last_time is None or started - last_time < _MIN_SILENCE:
             return False
-        # The steps of one slow run can open alike too, and only runs have a usual last line.
-        return self._closing is not None or self._usual_end is not None
+        return opens_only_runs or self._closing is not None
 
     def _read_closing(self, mark: Mark) -> None:
         """Start a run after the mark, if it is a closing line and a new failure follows it."""
