@@ -28,7 +28,7 @@ from copilot.remediation.locks import (
     is_lock_held,
     locate_fix_folder,
 )
-from copilot.remediation.recheck import OutdatedProposalError, recheck
+from copilot.remediation.recheck import OutdatedProposalError, recheck, refuse_outdated_reload
 from copilot.remediation.records import GateRecords
 from copilot.remediation.run_marks import RunMarks
 from copilot.remediation.watching import FixWatcher
@@ -184,6 +184,8 @@ class Gate(GateRecords):
                 emit(StepEvent(text="Checking the policy and preconditions again"))
                 connection = await connect_for_fix(record, self._ledger)
                 plan = await recheck(record, connection, earlier_writes)
+                if not earlier_writes:
+                    await refuse_outdated_reload(record, connection, self._ledger)
                 script = None
                 if plan.script:
                     script = read_pinned_script(plan.script, connection.workspace.folder)

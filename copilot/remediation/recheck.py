@@ -13,7 +13,9 @@ from copilot.evidence.client import ToolClient
 from copilot.evidence.model_runs import find_reason_not_to_build
 from copilot.evidence.run_history import RunHistory
 from copilot.ledger.rows import ProposalRecord
+from copilot.ledger.store import Ledger
 from copilot.remediation.preflight import run_preflight
+from copilot.remediation.reload_checks import find_reason_not_to_reload
 from copilot.remediation.rerun_safety import UnsafeRerunError
 from copilot.remediation.vetting import vet_fix
 from copilot.remediation.writes import WritePlanner
@@ -86,6 +88,18 @@ async def recheck(
             "The command, its script, its risk or who would run it has changed. Diagnose again."
         )
     return current
+
+
+async def refuse_outdated_reload(
+    record: ProposalRecord, connection: WorkspaceConnection, ledger: Ledger
+) -> None:
+    """Raise `OutdatedProposalError` if a reload's table has been corrected since the review.
+
+    A correction of values leaves the row counts, which the digest covers, as they were.
+    """
+    reason = await find_reason_not_to_reload(record, ledger, connection.tool_client)
+    if reason:
+        raise OutdatedProposalError(f"{reason} {_describe_renewal(record)}")
 
 
 async def _find_no_rerun_reason(situation: Situation, tool_client: ToolClient) -> str | None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from copilot.domain.errors import CopilotError, RefusedError, UsageError
@@ -13,23 +14,30 @@ from copilot.patching.staleness import is_patch_stale
 from copilot.remediation.advancing import RecoveryAdvancer
 from copilot.remediation.bulk.offering import BulkOfferer
 from copilot.remediation.bulk.outcome import list_items
+from copilot.remediation.expiry import expire_proposal
 from copilot.remediation.gate import Gate
 from copilot.remediation.model_runs import build_finding_for_models
 from copilot.remediation.next_step import build_finding_for_run
 from copilot.remediation.offers import StepOfferer
 from copilot.remediation.proposer import Proposer
+from copilot.remediation.reload_checks import (
+    find_reason_not_to_reload,
+    find_source_change,
+    may_reload_source,
+)
 from copilot.remediation.source_reloads import (
     build_reload_situations,
     build_task_situations,
     find_usual_reload,
     list_reload_scripts,
 )
-from copilot.remediation.steps import is_recent
+from copilot.remediation.steps import describe_check_again, is_recent
 from copilot.remediation.vetting import with_cautions
 from copilot.triage.finding import Finding
 from copilot.workspace.workspace import Workspace, WorkspaceConnection
 from tools.actions.base import PreconditionError
 from tools.actions.dbt import RerunModels
+from tools.actions.plan import Situation
 from tools.actions.registry import Fix
 from tools.actions.script import ScriptSettings
 from tools.records import DeniedRequest
@@ -87,7 +95,21 @@ class RecoveryService:
     ) -> Report:
         """Check the incident's unfinished fixes, and offer the next step. This runs no fix."""
         await self.gate.resume(incident, mark_failed=mark_failed, emit=self._emit, wait=wait)
+        await self._withdraw_outdated_reload(incident)
         return await self._advance(incident, is_resumed=True)
+
+    async def _withdraw_outdated_reload(self, incident: str) -> None:
+        """Expire a waiting reload whose table has been corrected."""
+        report = self.gate.read_report(incident)
+        for record in self._ledger.list_proposals(incident):
+            if record.proposal.state != "pending" or not may_reload_source(record, report):
+                continue
+            tool_client = (await self._connect(incident)).tool_client
+            reason = await find_reason_not_to_reload(record, self._ledger, tool_client)
+            if reason:
+                # A plan expires with any of its items.
+                expire_proposal(self._ledger, record, reason)
+            return
 
     async def refresh_report(self, incident: str) -> Report:
         """Return the report. If the incident is recent, first check it once, without waiting.
@@ -140,22 +162,31 @@ class RecoveryService:
                 finding = await build_finding_for_models(report, tool_client)
             if finding is None:
                 finding = await build_finding_for_run(run or report.run, report, tool_client)
+            if finding.situation:
+                situation = await self._note_source_change(finding.situation, report, connection)
+                finding = replace(finding, situation=situation)
             offerer = StepOfferer(report, connection, self._ledger)
             offered = await offerer.offer(fix, finding, by_operator=True)
         return self._read_report_unless_refused(incident, offered)
 
     async def propose_usual_reload(self, incident: str) -> Report | None:
-        """Offer the script or task that loads the late or wrong table. Return None if none does."""
+        """Offer the script or task that loads the late or wrong table. Return None if none does.
+
+        Raise `RefusedError` if the table has changed, since the person may have corrected it.
+        """
         report = self.gate.read_report(incident)
         workspace = Workspace.for_incident(incident, self._ledger, read_only=self._read_only)
         action = find_usual_reload(report, workspace.settings.scripts)
-        if action:
-            return await self.propose(incident, Fix(action=action))
         self._ledger.check_integrity(incident)
         connection = await self._connect(incident)
-        situations = await build_task_situations(report, connection.tool_client)
-        if not situations:
+        situations = [] if action else await build_task_situations(report, connection.tool_client)
+        if not action and not situations:
             return None
+        change = await find_source_change(report, self._ledger, connection.tool_client)
+        if change:
+            raise RefusedError(change.text)
+        if action:
+            return await self.propose(incident, Fix(action=action))
         offerer = BulkOfferer(report, connection, self._ledger)
         offered = await offerer.offer_for_situations(situations)
         return self._read_report_unless_refused(incident, offered)
@@ -168,10 +199,27 @@ class RecoveryService:
             situations = await build_reload_situations(report, script, connection.tool_client)
         except PreconditionError as error:
             raise RefusedError(str(error)) from error
+        change = await find_source_change(report, self._ledger, connection.tool_client)
+        if change and change.is_corrected:
+            raise RefusedError(f"{change.text} {describe_check_again(report.incident)}")
+        situations = [
+            await self._note_source_change(situation, report, connection)
+            for situation in situations
+        ]
         values = set(map(str, fix.arguments.values()))
         named = [situation for situation in situations if str(situation.run.partition) in values]
         offerer = BulkOfferer(report, connection, self._ledger)
         return await offerer.offer_for_situations(named or situations, fix)
+
+    async def _note_source_change(
+        self, situation: Situation, report: Report, connection: WorkspaceConnection
+    ) -> Situation:
+        """Return the situation with a warning, if its run loads a table that has changed."""
+        table = report.origin.asset if report.origin else None
+        if table not in situation.run.outputs or situation.run.traits.runs_models:
+            return situation
+        change = await find_source_change(report, self._ledger, connection.tool_client)
+        return situation.model_copy(update={"correction": change.text}) if change else situation
 
     async def propose_for_runs(self, incident: str, fix: Fix, runs: Sequence[str]) -> Report:
         """Offer a fix that an operator chose, for some of the failed runs or for one other run."""

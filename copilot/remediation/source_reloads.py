@@ -10,7 +10,7 @@ from copilot.domain.report import Diagnosis, Report
 from copilot.evidence.client import ToolClient
 from copilot.evidence.run_history import RunHistory, get_start_time
 from copilot.evidence.table_history import read_table_state
-from copilot.remediation.wrong_data import list_affected_days
+from copilot.remediation.wrong_data import is_wrong_data, list_affected_days
 from copilot.triage.scope import widen
 from copilot.triage.scope.inventory import build_inventory
 from copilot.triage.scope.situation import build_situation
@@ -20,7 +20,7 @@ from tools.actions.script import ScriptSettings
 from tools.names import ends_with_name, shorten_table_name, slugify
 from tools.records import Run
 
-_SAID_READY = "Its input is said to be right now. That has not been checked."
+SAID_READY = "Its input is said to be right now. That has not been checked."
 
 
 def list_reload_scripts(
@@ -52,9 +52,13 @@ def describe_reload(
     action = find_usual_reload(diagnosis, scripts)
     if action is None:
         return []
+    command = f"sre-copilot propose {incident} {action}"
+    is_repeatable = any(script.repeatable for script in scripts if script.action_name == action)
+    if is_repeatable or not is_wrong_data(diagnosis):
+        return [f"If the source now has the right data, load it again: {command}"]
     return [
-        "If the source now has the right data, load it again: "
-        f"sre-copilot propose {incident} {action}"
+        f"{action} may append. To use it, first delete the bad days' rows and see that the "
+        f"source is right, then run: {command}"
     ]
 
 
@@ -65,14 +69,11 @@ async def build_reload_situations(
     assert report.origin and report.origin.asset
     table = report.origin.asset
     name = shorten_table_name(table)
-    days = list_affected_days(report)[::-1]
-    if report.origin.change == "late_data" and report.cause in MISSING_INPUT_CAUSES:
-        state = await read_table_state(tool_client, table, [], back_to=days[0])
-        days = [day for day in days if day not in state.rows_by_day]
-        if not days:
-            raise PreconditionError(
-                f"{name} has its rows now. Run: sre-copilot resume {report.incident}"
-            )
+    days = await _list_days_to_load(report, table, tool_client)
+    if not days:
+        raise PreconditionError(
+            f"{name} has its rows now. Run: sre-copilot resume {report.incident}"
+        )
     inventory = await build_inventory(report.question_scope, tool_client)
     inventory = await widen.include_table_writers([table], inventory, tool_client)
     loads = _list_loads(table, script, inventory.history)
@@ -104,12 +105,22 @@ async def build_task_situations(report: Report, tool_client: ToolClient) -> list
     ]
     latest_by_day = {task.partition: task for task in reversed(tasks)}
     situations = []
-    for day in reversed(list_affected_days(report)):
+    for day in await _list_days_to_load(report, origin.asset, tool_client):
         task = latest_by_day.get(day)
         if task and task.state == "succeeded":
             situation = await build_situation(task, inventory, tool_client)
-            situations.append(situation.model_copy(update={"correction": _SAID_READY}))
+            situations.append(situation.model_copy(update={"correction": SAID_READY}))
     return situations
+
+
+async def _list_days_to_load(report: Report, table: str, tool_client: ToolClient) -> list[date]:
+    """Return the affected days, oldest first, except the late ones that have arrived."""
+    days = list_affected_days(report)[::-1]
+    is_late = report.origin is not None and report.origin.change == "late_data"
+    if not days or not is_late or report.cause not in MISSING_INPUT_CAUSES:
+        return days
+    state = await read_table_state(tool_client, table, [], back_to=days[0])
+    return [day for day in days if day not in state.rows_by_day]
 
 
 def _list_loads(table: str, script: ScriptSettings, history: RunHistory) -> list[Run]:

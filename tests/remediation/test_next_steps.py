@@ -47,7 +47,8 @@ record()
 """
 
 
-def test_a_script_loads_a_wrong_table_again_though_no_run_failed(cli, tmp_path):
+def diagnose_wrong_source(cli, tmp_path, columns):
+    """Return the folder and the incident of a table whose columns are too high on one day."""
     folder = make_estate(tmp_path / "estate", RELOAD, red_days=0, extra="repeatable = true")
     settings = folder / "sre-copilot.toml"
     declared = '["value_shift"]\nwrites = ["clean.visits"]'
@@ -56,12 +57,59 @@ def test_a_script_loads_a_wrong_table_again_though_no_run_failed(cli, tmp_path):
     day = DAY - timedelta(days=1)
     with duckdb.connect(folder / "lake.duckdb") as lake:
         lake.execute("INSERT INTO clean.visits SELECT id, dt - 5 FROM clean.visits")
-        lake.execute("ALTER TABLE clean.visits ADD COLUMN seconds INT")
-        lake.execute("UPDATE clean.visits SET seconds = (30 + id % 9) * IF(dt = ?, 100, 1)", [day])
+        for column in columns:
+            lake.execute(f"ALTER TABLE clean.visits ADD COLUMN {column} INT")
+            value = f"(30 + id % 9) * IF(dt = '{day}', 100, 1)"
+            lake.execute(f"UPDATE clean.visits SET {column} = {value}")
     report = diagnose(cli, folder, f"seconds in clean.visits is too high on {day}")
     incident = report["incident"]
     assert report["recovery"]["to_do"][-1].endswith(f"propose {incident} script.rebuild")
+    return folder, incident
 
+
+def test_a_script_loads_a_wrong_table_again_though_no_run_failed(cli, tmp_path):
+    folder, incident = diagnose_wrong_source(cli, tmp_path, ["seconds"])
+    day = DAY - timedelta(days=1)
     [proposal] = cli("ask", incident, "they resent the file, reload it", "--json").json["proposals"]
     report = cli("approve", incident, "--digest", proposal["digest"], "--json").json
     assert (runs_of(folder), report["recovery"]["state"]) == ([f"--date={day}"], "recovered")
+
+
+def correct(folder, columns):
+    with duckdb.connect(folder / "lake.duckdb") as lake:
+        for column in columns:
+            lake.execute(f"UPDATE clean.visits SET {column} = 30 + id % 9")
+
+
+def test_a_table_that_was_partly_corrected_by_hand_is_reloaded_only_by_choice(cli, tmp_path):
+    folder, incident = diagnose_wrong_source(cli, tmp_path, ["seconds", "idle"])
+    correct(folder, ["seconds"])
+    report = cli("ask", incident, "fixed the seconds", "--json").json
+    assert report["proposals"] == []
+    assert "has changed since the diagnosis" in report["answers"][-1]["text"]
+
+    [proposal] = cli("propose", incident, "script.rebuild", "--json").json["proposals"]
+    assert "overwrite any correction" in str(proposal["cautions"])
+    cli("approve", incident, "--digest", proposal["digest"])
+    assert len(runs_of(folder)) == 1
+
+
+@pytest.mark.parametrize("corrected", [["seconds"], ["seconds", "idle"]])
+def test_a_correction_after_the_review_stops_the_reload(cli, tmp_path, corrected):
+    folder, incident = diagnose_wrong_source(cli, tmp_path, ["seconds", "idle"])
+    [proposal] = cli("ask", incident, "they resent the file", "--json").json["proposals"]
+    correct(folder, corrected)
+    cli("approve", incident, "--digest", proposal["digest"])
+    assert states(cli("show", incident, "--json").json) == [("script.rebuild", "expired")]
+    assert not runs_of(folder)
+
+
+def test_a_table_that_is_right_is_never_reloaded(cli, tmp_path):
+    folder, incident = diagnose_wrong_source(cli, tmp_path, ["seconds"])
+    cli("ask", incident, "they resent the file")
+    correct(folder, ["seconds"])
+    report = cli("ask", incident, "I fixed it", "--json").json
+    assert states(report) == [("script.rebuild", "expired")]
+    assert report["recovery"]["state"] == "recovered"
+    cli("propose", incident, "script.rebuild")
+    assert states(cli("show", incident, "--json").json) == [("script.rebuild", "expired")]

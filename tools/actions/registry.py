@@ -106,7 +106,9 @@ class ActionRegistry:
             raise PreconditionError(f"{action.name} does not fix {situation.cause}.")
         plan = action.plan(situation, arguments)
         caution = _describe_lasting_cause(situation)
-        if action.reruns_job and not answers_cause and caution:
+        # The review must say what has changed before work that succeeded is done again.
+        is_after_change = situation.correction and situation.run.state == "succeeded"
+        if action.reruns_job and caution and (is_after_change or not answers_cause):
             return plan.with_first_caution(caution)
         return plan
 
