@@ -15,7 +15,7 @@ from copilot.remediation.expiry import PROPOSAL_LIFETIME
 from copilot.remediation.planned_jobs import find_linked_task
 from copilot.remediation.rebuilding_runs import describe_rebuilding_run
 from copilot.remediation.table_checks import check_rows, check_rows_and_duplicates
-from copilot.remediation.value_checks import confirm_values
+from copilot.remediation.value_checks import confirm_values, list_wrongly_built_tables
 from copilot.remediation.writes import WritePlanner
 from copilot.triage.scope.inventory import fetch_run_history
 from copilot.workspace.workspace import WorkspaceConnection
@@ -97,6 +97,11 @@ async def list_stale_writes(
     planner = WritePlanner(situation, await fetch_run_history(situation, tool_client), tool_client)
     _, written, checks_by_table = await _check_tables(planner, steps, impact)
     stale = [table for table, check in checks_by_table.items() if check.passed is False]
+    if not stale:
+        # A join to a table that lacked its day gives a full day of nulls.
+        writes = await asyncio.gather(*map(planner.plan_write, checks_by_table))
+        days = {write.day for write in writes if write.day}
+        stale = await list_wrongly_built_tables(list(checks_by_table), days, tool_client)
     if set(stale).intersection(written):
         # A rebuild would start from a table that is still wrong.
         return []

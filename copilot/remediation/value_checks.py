@@ -24,12 +24,7 @@ async def confirm_values(
     """
     if recovery.state != "recovered" or not tables:
         return recovery
-    request = ContentsRequest(
-        tables=tuple(reversed(tables)),
-        days=tuple(sorted(days, reverse=True)),
-        is_day_exact=bool(days),
-    )
-    contents = await request_contents(request, tool_client)
+    contents = await _compare_days(tables, days, tool_client)
     if contents.origin is None:
         warnings = await warn_of_short_days(tables, days, tool_client)
         recovery = recovery.model_copy(update={"to_do": (*warnings, *recovery.to_do)})
@@ -45,6 +40,30 @@ async def confirm_values(
         f'sre-copilot diagnose "the values in {shorten_table_name(shift.table)} look wrong"'
     )
     return recovery.model_copy(update={"state": "unfinished", "to_do": (to_do, *recovery.to_do)})
+
+
+async def list_wrongly_built_tables(
+    tables: Sequence[str], days: Collection[date], tool_client: ToolClient
+) -> list[str]:
+    """Return the first of the tables with wrong values, if building it again may correct them."""
+    contents = await _compare_days(tables, days, tool_client)
+    origin = contents.origin
+    if origin is None or origin.table not in tables or origin.is_stale is False:
+        return []
+    if origin.mechanism in ("source", "join"):
+        return []
+    return [] if find_excuse(contents.path[-1], contents, has_days=bool(days)) else [origin.table]
+
+
+async def _compare_days(
+    tables: Sequence[str], days: Collection[date], tool_client: ToolClient
+) -> Contents:
+    request = ContentsRequest(
+        tables=tuple(reversed(tables)),
+        days=tuple(sorted(days, reverse=True)),
+        is_day_exact=bool(days),
+    )
+    return await request_contents(request, tool_client)
 
 
 def _add_checks(recovery: Recovery, checks: Sequence[VerificationCheck]) -> Recovery:
