@@ -21,6 +21,7 @@ from copilot.remediation.proposer import Proposer
 from copilot.remediation.rebuild import DataRebuilder
 from copilot.remediation.rediagnosis import diagnose_again
 from copilot.remediation.stale_models import offer_stale_models
+from copilot.remediation.stale_readers import add_stale_readers
 from copilot.remediation.stale_tasks import offer_stale_task
 from copilot.remediation.steps import (
     can_advance,
@@ -153,6 +154,7 @@ class RecoveryAdvancer:
         self.emit(StepEvent(text="Checking the data again"))
         recovery = await DataRebuilder(self.report, connection, self.ledger).advance(steps)
         if recovery:
+            recovery = await add_stale_readers(recovery, self.report, connection)
             self.ledger.set_recovery(self.report.incident, recovery)
 
     async def _continue_after_steps(self, steps: list[ProposalRecord]) -> None:
@@ -180,6 +182,7 @@ class RecoveryAdvancer:
         if recovery.state == "unfinished":
             to_do = dict.fromkeys([*recovery.to_do, describe_check_again(self.report.incident)])
             recovery = recovery.model_copy(update={"to_do": tuple(to_do)})
+        recovery = await add_stale_readers(recovery, self.report, connection)
         self.ledger.set_recovery(self.report.incident, recovery)
 
     async def _continue_after_stop(self, stop: ProposalRecord) -> None:

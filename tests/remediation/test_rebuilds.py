@@ -9,6 +9,7 @@ import duckdb
 import pytest
 import time_machine
 
+from tests.support.repositories import commit
 from tests.support.world import states
 from tests.triage.test_logged_loader import RELOAD, TRACEBACK, WROTE, day, write_log
 
@@ -351,3 +352,51 @@ def test_a_repeatable_script_is_not_said_to_append(site):
     review = site.cli("diagnose", cwd=site.folder).out
     assert "writes raw.visits" in review
     assert "may append" not in review
+
+
+READ = 'rows = lake.execute("""select count(*) from\n  clean.visits where dt = ?""", [day])'
+THROUGH_CRON = {
+    "crontab": "0 5 * * * sh jobs/send.sh >> logs/invoices/$(date +%F).log",
+    "jobs/send.sh": "duckdb -csv lake.duckdb < bill.sql > out.csv",
+    "jobs/bill.sql": 'SELECT * FROM "clean"."visits"',
+}
+
+
+@pytest.mark.parametrize(
+    ("files", "hour", "is_named"),
+    [
+        ({"invoices.py": READ}, 5, True),
+        (THROUGH_CRON, 5, True),
+        ({"invoices.py": READ}, 13, False),
+        ({"invoices.py": f"# from clean.visits\n{READ.replace('visits', 'visits_2')}"}, 5, False),
+    ],
+)
+def test_a_job_that_read_the_bad_data_is_named_at_the_recovery(site, files, hour, is_named):
+    commit(site.folder, files, "Add the invoices", when=NOON - timedelta(days=40))
+    settings = site.folder / "sre-copilot.toml"
+    settings.write_text(settings.read_text().replace("{ logs", '{ repository = ".", logs'))
+    site.cli("trust", cwd=site.folder)
+    incident = site.run("diagnose")["incident"]
+    (site.folder / "logs/invoices").mkdir()
+    (site.folder / f"logs/invoices/{day(1)}.log").write_text(
+        f"{day(0)} {hour:02}:00:00 INFO Starting invoices for {day(1)}\n"
+        f"{day(0)} {hour:02}:00:05 INFO invoices finished successfully\n"
+    )
+    site.load(1)
+    recovery = site.approve(site.run("resume", incident))["recovery"]
+    assert recovery["state"] == "recovered"
+    assert ("output of invoices" in str(recovery["to_do"])) == is_named
+
+
+def test_a_model_with_a_full_day_of_nulls_is_rebuilt_after_its_input_is_loaded(site):
+    build = """CREATE OR REPLACE TABLE clean.visits AS SELECT a.id, a.dt, b.id % 7 + 30 AS seconds
+        FROM (SELECT i AS id, DATE '{}' - age::INT AS dt
+            FROM range(200) t(i), range(1, 15) u(age)) a
+        LEFT JOIN raw.visits b USING (id, dt)"""
+    build = " ".join(build.format(day(0)).split())
+    site.query(build)
+    site.install_dbt(build)
+    write_log(site.folder, 1, f"ERROR fetch failed\n{TRACEBACK}")
+    report = site.approve(site.run("diagnose"))
+    assert states(report) == [("script.reload", "verified"), (REBUILD, "pending")]
+    assert site.approve(report)["recovery"]["state"] == "recovered"

@@ -1,0 +1,113 @@
+"""Names the jobs that read an incident's tables while they were wrong.
+
+Such a job may write a file or send a report. No lineage shows that, and no rebuild corrects it.
+"""
+
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, time
+
+from copilot.domain.report import Recovery, Report
+from copilot.evidence.job_code import find_tables_read_by_job
+from copilot.evidence.run_history import RunHistory, get_end_time, get_start_time
+from copilot.remediation.wrong_data import list_affected_days
+from copilot.triage.scope.inventory import build_inventory
+from copilot.workspace.workspace import WorkspaceConnection
+from tools.actions.plan import VerificationCheck
+from tools.actions.script import ScriptSettings
+from tools.names import shorten_table_name, slugify
+from tools.records import Run, format_time
+from tools.scope import Scope
+
+_MAX_JOBS = 30
+
+
+async def add_stale_readers(
+    recovery: Recovery, report: Report, connection: WorkspaceConnection
+) -> Recovery:
+    """Return a finished recovery with a to-do for each job that ran on the bad data."""
+    first_table = report.origin.asset if report.origin else None
+    tables = list(dict.fromkeys(filter(None, [first_table, *report.impact])))
+    # A remote caller's grants may not cover other jobs' logs and code.
+    if recovery.state != "recovered" or not tables or report.caller:
+        return recovery
+    history = (await build_inventory(Scope(), connection.tool_client)).history
+    days = list_affected_days(report)
+    bad_since = _find_start_of_fault(tables[0], days, report, history)
+    checks = []
+    to_do = []
+    for job, runs in list(_group_possible_readers(tables, history).items())[:_MAX_JOBS]:
+        exposed = _list_exposed_runs(runs, days, bad_since)
+        if not exposed:
+            continue
+        read = [table for table in tables if table in exposed[0].inputs]
+        read = read or await find_tables_read_by_job(job, tables, connection.tool_client)
+        if not read:
+            continue
+        corrected_at = max(_find_correction_time(table, report, history) for table in read)
+        stale = [run for run in exposed if get_start_time(run) < corrected_at]
+        if stale:
+            names = ", ".join(map(shorten_table_name, read))
+            text = f"{job} reads {names}, and has not run again on the corrected data"
+            checks.append(VerificationCheck(passed=None, text=text))
+            scripts = connection.workspace.settings.scripts
+            to_do.append(_describe_rerun(stale, names, scripts))
+    changes = {"checks": (*recovery.checks, *checks), "to_do": (*to_do, *recovery.to_do)}
+    return recovery.model_copy(update=changes)
+
+
+def _group_possible_readers(tables: Sequence[str], history: RunHistory) -> dict[str, list[Run]]:
+    """Return the good runs, newest first, of each job that is no task and writes no such table."""
+    writers = {run.job for table in tables for run in history.list_writers(table)}
+    runs_by_job: dict[str, list[Run]] = {}
+    for run in sorted(history.runs, key=get_start_time, reverse=True):
+        is_checked_elsewhere = run.pipeline or run.traits.runs_models or run.job in writers
+        has_time = run.started or run.ended
+        if run.state == "succeeded" and has_time and not is_checked_elsewhere:
+            runs_by_job.setdefault(run.job, []).append(run)
+    return runs_by_job
+
+
+def _find_start_of_fault(
+    table: str, days: Sequence[date], report: Report, history: RunHistory
+) -> datetime:
+    """Return the earliest time at which a job can have read the bad data."""
+    failed_runs = list(filter(None, map(history.find_by_id, report.failed_runs)))
+    loads = [run for run in history.list_writers(table) if run.partition in days]
+    times = [get_start_time(run) for run in [*failed_runs, *loads] if run.started or run.ended]
+    earlier = [start for start in times if start < report.created]
+    first_day = min(days, default=report.created.date())
+    return min(earlier, default=datetime.combine(first_day, time.min, UTC))
+
+
+def _list_exposed_runs(runs: Sequence[Run], days: Sequence[date], bad_since: datetime) -> list[Run]:
+    """Return the newest run for each bad day, or the newest of all if none names such a day.
+
+    A run for the next day does not replace the file of a bad day.
+    """
+    first_day = min(days, default=date.min)
+    later = [run for run in runs if get_end_time(run) >= bad_since]
+    later = [run for run in later if (run.partition or first_day) >= first_day]
+    newest_by_day = {run.partition: run for run in reversed(later) if run.partition in days}
+    return list(newest_by_day.values()) or later[:1]
+
+
+def _find_correction_time(table: str, report: Report, history: RunHistory) -> datetime:
+    """Return when the table was last written. A correction by hand follows the diagnosis."""
+    writers = [run for run in history.list_writers(table) if run.state == "succeeded"]
+    return max([report.created, *map(get_start_time, writers)])
+
+
+def _describe_rerun(stale: Sequence[Run], tables: str, scripts: Sequence[ScriptSettings]) -> str:
+    run = stale[-1]
+    days = ", ".join(sorted(str(other.partition) for other in stale if other.partition))
+    text = (
+        f"Do not use the output of {run.job} yet: it read {tables} at "
+        f"{format_time(get_start_time(run))}, before the correction. Run it again"
+    )
+    if days:
+        text += f" for {days}"
+    text += ", if it is safe to repeat, and tell whoever has used its output."
+    for script in scripts:
+        if run.job in map(slugify, script.jobs):
+            return f"{text} Your script {script.name} ({script.path}) runs that job."
+    return text
