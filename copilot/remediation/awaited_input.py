@@ -1,13 +1,16 @@
 """Decides whether a run that failed for lack of its input may now be offered a rerun."""
 
 import asyncio
+from collections.abc import Sequence
 
 from copilot.domain.report import Report
 from copilot.evidence.client import ToolClient
 from copilot.evidence.table_history import read_table_state
 from copilot.remediation.corrected_causes import with_correction
+from copilot.remediation.source_reloads import describe_reload, find_usual_reload
 from copilot.triage.finding import Finding
 from tools.actions.base import MISSING_INPUT_CAUSES
+from tools.actions.script import ScriptSettings
 from tools.names import shorten_table_name
 from tools.records import FileListing
 
@@ -45,12 +48,28 @@ async def note_arrival(
     return with_correction(finding, _CANNOT_BE_SEEN) if is_resumed else finding
 
 
-def describe_further_wait(incident: str) -> str:
-    """Return the advice for a person who has resumed, and whose data is still not there."""
-    return (
-        "The data has not arrived yet. Once it has, the rerun is offered by: "
-        f"sre-copilot show {incident}"
-    )
+def list_steps_to_get_input(
+    finding: Finding, incident: str, scripts: Sequence[ScriptSettings], *, is_resumed: bool = False
+) -> list[str]:
+    """Return what a person can do about missing data: wait for it, or start its loader."""
+    diagnosis = finding.diagnosis
+    resume = f"sre-copilot resume {incident}"
+    if finding.unstarted_job:
+        job = finding.unstarted_job
+        action = find_usual_reload(diagnosis, scripts)
+        if action is None:
+            return [f"Run {job} for {diagnosis.day}, then run: {resume}"]
+        return [
+            f"Run {job} for {diagnosis.day}: sre-copilot propose {incident} {action}",
+            f"If you start it yourself, then run: {resume}",
+        ]
+    wait = f"When the data has arrived, run: {resume}"
+    if is_resumed:
+        wait = (
+            "The data has not arrived yet. Once it has, the rerun is offered by: "
+            f"sre-copilot show {incident}"
+        )
+    return [wait, *describe_reload(diagnosis, incident, scripts)]
 
 
 def _has_missing_files_or_failed_producer(finding: Finding, tool_client: ToolClient) -> bool:

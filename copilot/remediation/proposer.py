@@ -6,6 +6,7 @@ Every fix passes through here, whether the rules, a model or an operator chose i
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from copilot.domain.report import Diagnosis, Proposal, Recovery
 from copilot.knowledge.rules import TeamRule
@@ -13,6 +14,7 @@ from copilot.ledger.audience import Audience
 from copilot.ledger.rows import ProposalRecord
 from copilot.ledger.store import Ledger
 from copilot.remediation.attempts import FixAttempts
+from copilot.remediation.awaited_input import list_steps_to_get_input
 from copilot.remediation.corrected_causes import describe_how_to_rerun, warn_if_uncorrected
 from copilot.remediation.past_fixes import describe_past_fix
 from copilot.remediation.preflight import run_preflight
@@ -82,11 +84,6 @@ class Proposer:
             for action in [*fixes, *self._list_notifications()]
             if not self._find_forbidding_rule(action.name, cause)
         ]
-
-    @property
-    def wait_advice(self) -> str:
-        """The advice for an incident that is waiting for its input."""
-        return f"When the data has arrived, run: sre-copilot resume {self.incident}"
 
     def build_situation(self, diagnosis: Diagnosis) -> Situation:
         """Return the finding's situation, with the cause and summary of this diagnosis."""
@@ -194,11 +191,14 @@ class Proposer:
         if proposal and situation and not self._registry[proposal.action].is_notification:
             steps = list_expected_steps(proposal, self.build_situation(diagnosis), self._registry)
             return Recovery(state="open", steps=tuple(steps))
-        reload = describe_reload(diagnosis, self.incident, self._workspace.settings.scripts)
+        scripts = self._workspace.settings.scripts
         if self._workspace.is_live and is_wrong_data(diagnosis):
+            reload = describe_reload(diagnosis, self.incident, scripts)
             return Recovery(state="waiting", to_do=(describe_wait(self.incident), *reload))
         if self._workspace.is_live and diagnosis.cause in MISSING_INPUT_CAUSES:
-            return Recovery(state="waiting", to_do=(self.wait_advice, *reload))
+            finding = replace(self.finding, diagnosis=diagnosis)
+            to_do = list_steps_to_get_input(finding, self.incident, scripts)
+            return Recovery(state="waiting", to_do=tuple(to_do))
         return None
 
     def list_advice(

@@ -6,8 +6,8 @@ from copilot.domain.report import Proposal, Recovery, RecoveryState, Report
 from copilot.ledger.rows import ProposalRecord
 from copilot.ledger.store import Ledger
 from copilot.remediation.awaited_input import (
-    describe_further_wait,
     is_waiting_for_input,
+    list_steps_to_get_input,
     note_arrival,
 )
 from copilot.remediation.bulk.offering import BulkOfferer
@@ -21,7 +21,6 @@ from copilot.remediation.offers import StepOfferer
 from copilot.remediation.proposer import Proposer
 from copilot.remediation.released_work import describe_unfinished_work
 from copilot.remediation.replaced_results import triage_replaced_node
-from copilot.remediation.source_reloads import describe_reload
 from copilot.remediation.stale_models import describe_refused_rebuild, offer_models_after_arrival
 from copilot.remediation.stale_readers import add_stale_readers
 from copilot.remediation.steps import describe_check_again, is_held_up
@@ -201,9 +200,8 @@ def _list_next_steps(proposer: Proposer, *, is_resumed: bool) -> list[str]:
     diagnosis = finding.diagnosis
     incident = proposer.incident
     if is_waiting_for_input(finding):
-        wait = describe_further_wait(incident) if is_resumed else proposer.wait_advice
         scripts = proposer.connection.workspace.settings.scripts
-        return [wait, *describe_reload(diagnosis, incident, scripts)]
+        return list_steps_to_get_input(finding, incident, scripts, is_resumed=is_resumed)
     if diagnosis.status == "healthy":
         return []
     last_step = describe_check_again(incident)

@@ -201,6 +201,7 @@ def test_a_missed_load_that_is_made_by_hand_recovers(build, tmp_path):
     ask = build(skipped=[1])
     report = ask("diagnose", "why is raw.visits late")
     assert "fetch did not run" in report["summary"]
+    assert report["recovery"]["to_do"][0].startswith(f"Run fetch for {day(1)}")
     assert ask("resume", report["incident"])["recovery"]["state"] == "waiting"
     write_log(tmp_path, 1, f"INFO {WROTE}", "INFO fetch finished successfully")
     with duckdb.connect(tmp_path / "lake.duckdb") as lake:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from functools import partial
 
@@ -152,9 +152,8 @@ async def _explain_missing_day(health: HealthContext, source: TableState, day: d
     effects = await _find_effects(health, source, day)
     if health.lineage.list_parents(source.name):
         diagnosis = _diagnose_unbuilt_table(health, source, day=day, effects=effects)
-    else:
-        diagnosis = await _diagnose_late_source(health, source, day=day, effects=effects)
-    return health.build_finding(diagnosis, late_day=day)
+        return health.build_finding(diagnosis, late_day=day)
+    return await _explain_late_source(health, source, day=day, effects=effects)
 
 
 def _find_fixed_run_with_failed_task(
@@ -275,10 +274,10 @@ def _diagnose_unbuilt_table(
     )
 
 
-async def _diagnose_late_source(
+async def _explain_late_source(
     health: HealthContext, source: TableState, *, day: date, effects: _DownstreamEffects
-) -> Diagnosis:
-    """Return the diagnosis for a table that is loaded from outside, and lacks a day."""
+) -> Finding:
+    """Return the finding for a table that is loaded from outside, and lacks a day."""
     files = await check_file_arrival(source, day, health.tool_client)
     run = effects.run_without_data
     summary = f"The data is late: {shorten_table_name(source.name)} has no rows for {day}"
@@ -293,12 +292,14 @@ async def _diagnose_late_source(
     elif run:
         summary += ", and the jobs downstream succeeded without it"
     loader = max(source.writers, key=get_start_time, default=None)
+    unstarted_job = None
     if loader and health.now:
         due = find_missed_daily_start(loader, health.inventory, health.now)
         if due:
             summary += f"; {describe_missed_start(loader, due)}"
             advice = MISSED_START_ADVICE
-    return Diagnosis(
+            unstarted_job = loader.job
+    diagnosis = Diagnosis(
         status="diagnosed",
         summary=f"{summary}.",
         cause="stale_upstream",
@@ -310,3 +311,4 @@ async def _diagnose_late_source(
         impact=effects.impact,
         advice=[*files.advice, advice],
     )
+    return replace(health.build_finding(diagnosis, late_day=day), unstarted_job=unstarted_job)
