@@ -26,9 +26,15 @@ from copilot.triage.scope.pipelines import add_pipelines, include_schedulers
 from copilot.triage.scope.question import resolve_question
 from copilot.triage.verdict import reach_verdict
 from copilot.triage.waiting.absent_run import explain_absent_run
+from tools.complaints import Complaint, find_complaints
 from tools.names import list_briefly
 from tools.records import Gap, gap_texts
 from tools.scope import Scope
+
+_COMPLAINT_OF_CAUSE: dict[str | None, Complaint] = {
+    "duplicate_keys": "duplicates",
+    "null_spike": "nulls",
+}
 
 _MAX_LISTED_NAMES = 12
 
@@ -169,11 +175,13 @@ def _report_missing_names(finding: Finding, missing: Sequence[str]) -> Finding:
 
 
 def _doubt_relevance(finding: Finding, context: DetectionContext) -> Finding:
-    """Say that a fault may be another one, if it has no word in common with the question."""
+    """Say that a fault may be another one, if it has no word or symptom of the question's."""
     diagnosis = finding.diagnosis
     scope = context.inventory.scope
     has_own_subject = context.open_remark or scope.is_about_contents
     if diagnosis.status != "diagnosed" or not has_own_subject:
+        return finding
+    if _COMPLAINT_OF_CAUSE.get(diagnosis.cause) in find_complaints(scope.prose):
         return finding
     quotes = [evidence.quote for evidence in diagnosis.evidence]
     if count_matching_terms(scope.terms, diagnosis.summary, *quotes):

@@ -64,6 +64,7 @@ def diagnose_wrong_source(cli, tmp_path, columns):
     report = diagnose(cli, folder, f"seconds in clean.visits is too high on {day}")
     incident = report["incident"]
     assert report["recovery"]["to_do"][-1].endswith(f"propose {incident} script.rebuild")
+    assert ("Check idle too" in str(report["advice"])) == ("idle" in columns)
     return folder, incident
 
 

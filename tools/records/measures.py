@@ -88,6 +88,9 @@ class MeasureShift(Fact):
     replaced_by: str | None = Field(
         default=None, description="A new segment that has about the rows that `segment` lost."
     )
+    other_columns: tuple[str, ...] = Field(
+        default=(), description="Columns whose values have also moved, in the same rows."
+    )
     last_filled: date | None = Field(
         default=None, description="The newest day in a time that is filled in later, if it stopped."
     )

@@ -376,6 +376,11 @@ class DataFault:
             yield f"Load the missing rows in {name}{days}."
         else:
             yield f"{self._describe_correction()} in {name}{days}, or {reload}."
+        if self.first.other_columns:
+            yield (
+                f"Check {join_names(self.first.other_columns)} too: "
+                f"{self.first.column} is not the only column of {name} that has moved."
+            )
         if self._has_not_spread:
             later = shorten_table_name(self._path[0].table)
             yield f"Do not rebuild {later} before that is settled: it may take in the fault."

@@ -536,7 +536,8 @@ def _explains(rewrite: MeasureShift, column: str | None, effect: MeasureShift) -
 def _build_records(path: list[Step]) -> list[MeasureShift]:
     """Return a record for each step. The segment is sought as far upstream as it shows."""
     *later_steps, origin = path
-    records = [_build_record(origin, MAX_DEPTH)]
+    first = _build_record(origin, MAX_DEPTH)
+    records = [first.model_copy(update={"other_columns": _list_other_columns(origin, first)})]
     searched = origin.table.profile.dimensions if origin.table.profile else ()
     for step in reversed(later_steps):
         has_segment = any(record.segment for record in records)
@@ -553,6 +554,24 @@ def _build_records(path: list[Step]) -> list[MeasureShift]:
             record = _build_record(step, 0)
         records.append(record)
     return records[::-1]
+
+
+def _list_other_columns(step: Step, record: MeasureShift) -> tuple[str, ...]:
+    """Return the other columns whose values have moved in the same segment on the same day."""
+    finder = step.table.finder
+    if finder is None or record.measure != "mean":
+        return ()
+    label = record.segment and record.segment.label
+    columns: list[str] = []
+    for shift in finder.find_shifts(step.shift.day, is_past=False)[:_MAX_FOLLOWED_SHIFTS]:
+        column = shift.column
+        if not column or column in (record.column, *columns) or shift.metric.measure != "mean":
+            continue
+        # A shift that was seen in a segment names it, so no further query is needed.
+        is_same_segment = shift.segment and label == " = ".join(shift.segment)
+        if is_same_segment or shift.segment == step.shift.segment:
+            columns.append(column)
+    return tuple(columns)
 
 
 def _has_even_loss(step: Step, dimension: str, cause: Shift) -> bool:
