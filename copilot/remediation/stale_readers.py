@@ -4,9 +4,11 @@ Such a job may write a file or send a report. No lineage shows that, and no rebu
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 
 from copilot.domain.report import Recovery, Report
+from copilot.evidence.client import ToolClient
 from copilot.evidence.job_code import find_tables_read_by_job
 from copilot.evidence.run_history import RunHistory, get_end_time, get_start_time
 from copilot.remediation.wrong_data import list_affected_days
@@ -21,26 +23,48 @@ from tools.scope import Scope
 _MAX_JOBS = 30
 
 
+@dataclass(frozen=True, kw_only=True)
+class StaleReader:
+    """A job whose output was made from the bad data."""
+
+    job: str
+    text: str
+    to_do: str
+
+
 async def add_stale_readers(
     recovery: Recovery, report: Report, connection: WorkspaceConnection
 ) -> Recovery:
     """Return a finished recovery with a to-do for each job that ran on the bad data."""
+    if recovery.state != "recovered":
+        return recovery
+    scripts = connection.workspace.settings.scripts
+    readers = await find_stale_readers(report, scripts, connection.tool_client)
+    checks = [VerificationCheck(passed=None, text=reader.text) for reader in readers]
+    to_do = [reader.to_do for reader in readers]
+    changes = {"checks": (*recovery.checks, *checks), "to_do": (*to_do, *recovery.to_do)}
+    return recovery.model_copy(update=changes)
+
+
+async def find_stale_readers(
+    report: Report, scripts: Sequence[ScriptSettings], tool_client: ToolClient
+) -> list[StaleReader]:
+    """Return the jobs that read the incident's corrected tables, and have not run again."""
     first_table = report.origin.asset if report.origin else None
     tables = list(dict.fromkeys(filter(None, [first_table, *report.impact])))
     # A remote caller's grants may not cover other jobs' logs and code.
-    if recovery.state != "recovered" or not tables or report.caller:
-        return recovery
-    history = (await build_inventory(Scope(), connection.tool_client)).history
+    if not tables or report.caller:
+        return []
+    history = (await build_inventory(Scope(), tool_client)).history
     days = list_affected_days(report)
     bad_since = _find_start_of_fault(tables[0], days, report, history)
-    checks = []
-    to_do = []
+    readers = []
     for job, runs in list(_group_possible_readers(tables, history).items())[:_MAX_JOBS]:
         exposed = _list_exposed_runs(runs, days, bad_since)
         if not exposed:
             continue
         read = [table for table in tables if table in exposed[0].inputs]
-        read = read or await find_tables_read_by_job(job, tables, connection.tool_client)
+        read = read or await find_tables_read_by_job(job, tables, tool_client)
         if not read:
             continue
         corrected_at = max(_find_correction_time(table, report, history) for table in read)
@@ -48,11 +72,9 @@ async def add_stale_readers(
         if stale:
             names = ", ".join(map(shorten_table_name, read))
             text = f"{job} reads {names}, and has not run again on the corrected data"
-            checks.append(VerificationCheck(passed=None, text=text))
-            scripts = connection.workspace.settings.scripts
-            to_do.append(_describe_rerun(stale, names, scripts))
-    changes = {"checks": (*recovery.checks, *checks), "to_do": (*to_do, *recovery.to_do)}
-    return recovery.model_copy(update=changes)
+            to_do = _describe_rerun(stale, names, scripts)
+            readers.append(StaleReader(job=job, text=text, to_do=to_do))
+    return readers
 
 
 def _group_possible_readers(tables: Sequence[str], history: RunHistory) -> dict[str, list[Run]]:
@@ -94,7 +116,10 @@ def _list_exposed_runs(runs: Sequence[Run], days: Sequence[date], bad_since: dat
 def _find_correction_time(table: str, report: Report, history: RunHistory) -> datetime:
     """Return when the table was last written. A correction by hand follows the diagnosis."""
     writers = [run for run in history.list_writers(table) if run.state == "succeeded"]
-    return max([report.created, *map(get_start_time, writers)])
+    recovered_at = report.recovered_at
+    # The schedule's later builds correct nothing.
+    starts = [start for start in map(get_start_time, writers) if start <= (recovered_at or start)]
+    return max([report.created, *starts])
 
 
 def _describe_rerun(stale: Sequence[Run], tables: str, scripts: Sequence[ScriptSettings]) -> str:

@@ -26,6 +26,7 @@ from copilot.service.inputs import prepare_question
 from copilot.service.investigation import Investigation
 from copilot.service.open_faults import add_faults_to_status, find_open_faults
 from copilot.service.run_actions import list_actions_by_run
+from copilot.service.stale_outputs import find_stale_outputs, list_notes
 from copilot.service.status import check_status
 from copilot.triage.scope.question import is_about_another_run, is_diagnosis_request
 from copilot.workspace.knowledge_tools import build_knowledge_server
@@ -79,6 +80,10 @@ class IncidentService(IncidentArchive):
         """
         status = await check_status(connection, is_asked_once=True)
         faults = await find_open_faults(connection.workspace, self.ledger, connection.tool_client)
+        readers = await find_stale_outputs(
+            connection.workspace, self.ledger, connection.tool_client
+        )
+        status = status.model_copy(update={"gaps": [*list_notes(readers), *status.gaps]})
         return add_faults_to_status(status, faults)
 
     # Questions

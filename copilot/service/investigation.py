@@ -46,6 +46,7 @@ from copilot.service.refusals import list_fix_refusals
 from copilot.service.repeats import find_open_incident
 from copilot.service.rerun_requests import NO_REQUEST, STOPPED, RerunRequest, parse_rerun_request
 from copilot.service.settled_gaps import drop_settled_gaps
+from copilot.service.stale_outputs import add_stale_outputs, find_stale_outputs
 from copilot.service.status import explain_no_evidence
 from copilot.tracing import spans
 from copilot.triage import team_rules
@@ -314,7 +315,8 @@ class Investigation:
             return finding
         tables = finding.related_tables
         faults = await find_open_faults(self.workspace, self.ledger, tool_client, tables)
-        return add_faults_to_finding(finding, faults)
+        readers = await find_stale_outputs(self.workspace, self.ledger, tool_client)
+        return add_stale_outputs(add_faults_to_finding(finding, faults), readers, scope)
 
     async def _connect(self, scope: Scope) -> WorkspaceConnection:
         """Start the time limit, and open a connection that respects restricted sources."""

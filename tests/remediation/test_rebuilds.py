@@ -386,6 +386,8 @@ def test_a_job_that_read_the_bad_data_is_named_at_the_recovery(site, files, hour
     recovery = site.approve(site.run("resume", incident))["recovery"]
     assert recovery["state"] == "recovered"
     assert ("output of invoices" in str(recovery["to_do"])) == is_named
+    if files is THROUGH_CRON:
+        assert "invoices reads clean.visits" in site.run("diagnose", "all good now?")["summary"]
 
 
 def test_a_model_with_a_full_day_of_nulls_is_rebuilt_after_its_input_is_loaded(site):
