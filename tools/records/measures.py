@@ -89,7 +89,7 @@ class MeasureShift(Fact):
         default=None, description="A new segment that has about the rows that `segment` lost."
     )
     other_columns: tuple[str, ...] = Field(
-        default=(), description="Columns whose values have also moved, in the same rows."
+        default=(), description="Columns whose values have also moved on that day."
     )
     last_filled: date | None = Field(
         default=None, description="The newest day in a time that is filled in later, if it stopped."

@@ -558,12 +558,11 @@ def _build_records(path: list[Step]) -> list[MeasureShift]:
 
 def _list_other_columns(step: Step, record: MeasureShift) -> tuple[str, ...]:
     """Return the other columns whose values have moved in the same segment on the same day."""
-    finder = step.table.finder
-    if finder is None or record.measure != "mean":
+    if step.shift.metric.measure != "mean":
         return ()
     label = record.segment and record.segment.label
     columns: list[str] = []
-    for shift in finder.find_shifts(step.shift.day, is_past=False)[:_MAX_FOLLOWED_SHIFTS]:
+    for shift in step.table.list_shifts(step.shift.day, is_past=False, asks_for_duplicates=False):
         column = shift.column
         if not column or column in (record.column, *columns) or shift.metric.measure != "mean":
             continue
