@@ -148,6 +148,13 @@ def test_a_rerun_in_the_days_file_is_a_run_of_its_own(ask, lines, kept, minutes,
     assert report["run"].endswith(f"#line-{kept + 1}")
 
 
+def test_a_rerun_in_a_rotated_log_is_a_run_of_the_same_job(ask):
+    files = {f"tides/pull.log.{age}": write_run(PLAIN, age) for age in range(1, 9)}
+    files["tides/pull.log"] = write_run(PLAIN, 0) + write_run(PLAIN[:3], 0, minutes=40)
+    report = ask(files)
+    assert (report["cause"], report["job"]) == ("hung", "tides_pull")
+
+
 def test_a_rerun_soon_after_a_killed_run_is_a_run_of_its_own(ask):
     today = write_run(PLAIN[:-1], 0) + write_run(PLAIN, 0, minutes=40)
     assert ask({"tides.log": write_history(PLAIN) + today})["status"] == "healthy"

@@ -55,7 +55,7 @@ class TextLog:
         self._runs: dict[str, LoggedRun] = {}
         self._digests: dict[LoggedRun, LogDigest] = {}
         self._lock = Lock()
-        self.logs = self._describe_runs(whole)
+        self.logs = self._describe_runs(whole, job=_name_after_file(whole))
         """The log of each run, newest first."""
 
     def _has_own_layout(self) -> bool:
@@ -71,7 +71,8 @@ class TextLog:
         if len(splitter.runs) > len(self.logs):
             self._splitter = splitter
             self._runs.clear()
-            self.logs = self._describe_runs(self._whole)
+            # The runs are named as the job's other files are, from their path.
+            self.logs = self._describe_runs(self._whole, job=self._whole.job)
 
     def _split(self, head: str) -> Splitter | None:
         """Return the splitter of the first layout that finds any run in the file.
@@ -100,7 +101,7 @@ class TextLog:
             if report:
                 report(self.file, error)
 
-    def _describe_runs(self, whole: Log) -> list[Log]:
+    def _describe_runs(self, whole: Log, *, job: str | None) -> list[Log]:
         runs = self._splitter.runs if self._splitter else []
         if len(runs) < 2:
             self._splitter = None
@@ -111,7 +112,7 @@ class TextLog:
             runs = sorted(runs, key=lambda run: time_sort_key(run.started))
         logs = []
         for run in _choose_runs(runs):
-            log = _describe_run(run, whole)
+            log = _describe_run(run, whole, job)
             self._runs[log.id] = run
             logs.append(log)
         return logs
@@ -180,14 +181,14 @@ def _describe_only_run(run: LoggedRun, whole: Log) -> Log:
     return whole.model_copy(update=changes)
 
 
-def _describe_run(run: LoggedRun, whole: Log) -> Log:
+def _describe_run(run: LoggedRun, whole: Log, file_job: str | None) -> Log:
     line_number = abs(run.position)
     name = "/".join(filter(None, [*run.work, f"line-{line_number}"]))
     return Log(
         where=f"{whole.id}:{line_number}",
         id=f"{whole.id}#{name}",
         part_of=whole.id,
-        job=run.job or _name_after_file(whole),
+        job=run.job or file_job,
         title=run.title,
         pipeline=run.pipeline,
         parent_run=run.parent_run,
