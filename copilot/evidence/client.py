@@ -103,6 +103,8 @@ class ToolClient:
         """Returns those failed runs that the ledger knows to be fixed. Logs may not show that."""
         self.list_accepted_changes: Callable[[], list[AcceptedChange]] = list
         """Returns the changes in the data that an operator has said are intended or real."""
+        self.declared_outputs: dict[str, str] = {}
+        """The table of each job whose rerun script declares it. Logs may not name it."""
         self.timed_out = False
         self.may_read: Callable[[str], bool] = lambda _: True
         """Called before each tool call, with each name under which settings can restrict it."""

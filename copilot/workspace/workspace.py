@@ -31,7 +31,7 @@ from copilot.workspace.progress import build_progress_reporter
 from copilot.workspace.trust import CheckedSettings, load_checked_settings
 from tools.actions.dbt import DbtProject, RerunModels
 from tools.actions.registry import ActionRegistry
-from tools.actions.script import ScriptAction
+from tools.actions.script import ScriptAction, find_declared_outputs
 from tools.actions.ticket.file_ticket import FileTicket
 from tools.records import Gap, Run
 from tools.records.measures import AcceptedChange
@@ -271,6 +271,7 @@ class Workspace:
         if self.list_runs_fixed_by_script:
             tool_client.list_runs_fixed_by_script = self.list_runs_fixed_by_script
         tool_client.list_accepted_changes = cache(self.list_accepted_changes)
+        tool_client.declared_outputs = find_declared_outputs(self.settings.scripts)
         if self.read_round:
             tool_client.shared_results = SharedResults(self.read_round.tool_results)
         servers = build_servers(sources, allow_rows=self.settings.allow_rows)

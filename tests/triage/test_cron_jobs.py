@@ -6,6 +6,7 @@ import os
 import uuid
 from datetime import UTC, datetime, time, timedelta
 
+import duckdb
 import pytest
 import time_machine
 
@@ -103,6 +104,21 @@ def test_a_run_that_dies_before_its_first_line_is_for_the_next_day(project):
 def test_no_rerun_is_offered_if_the_day_is_not_known(project, oldest, written):
     project.write("logs/pull_tides.log", good_runs(oldest, 2) + IMPORT_ERROR, written)
     assert project.list_offered_days() == []
+
+
+@pytest.mark.parametrize(
+    ("writes", "impact"), [(["tides"], ["coast.main.tides"]), (["tides", "peaks"], [])]
+)
+def test_a_script_with_one_job_and_one_table_names_the_jobs_table(project, writes, impact):
+    with duckdb.connect(project.folder / "coast.duckdb") as database:
+        database.execute("create table tides (day date); create table peaks (day date)")
+    file = project.folder / "sre-copilot.toml"
+    settings = file.read_text().replace('"logs" }', '"logs", warehouse = "coast.duckdb" }')
+    file.write_text(settings.replace("pull_tides", "fetch") + f"writes = {json.dumps(writes)}\n")
+    project.cli("trust", cwd=project.folder)
+    text = (good_runs(9, 2) + IMPORT_ERROR).replace("pull_tides", "fetch")
+    project.write("logs/fetch.log", text, night(1))
+    assert project.ask("diagnose")["impact"] == impact
 
 
 def test_a_death_between_two_good_runs_is_for_the_day_that_they_skip(project):

@@ -88,7 +88,8 @@ def test_a_question_about_the_last_table_finds_the_failed_loader(build, result):
 
 
 def test_a_failed_loader_that_names_no_table_prevents_healthy(build):
-    report = build(failed=[1], result="Nothing to report")("diagnose", "how is clean.visits?")
+    ask = build(failed=[1], result="Nothing to report", script="")
+    report = ask("diagnose", "how is clean.visits?")
     assert report["status"] == "inconclusive"
     assert "may be written by fetch" in report["summary"]
 
@@ -97,7 +98,7 @@ def test_a_failed_loader_that_names_no_table_prevents_healthy(build):
     ("result", "status"), [(WROTE, "diagnosed"), ("Nothing to report", "inconclusive")]
 )
 def test_a_loader_that_has_stopped_is_not_healthy(build, result, status):
-    assert build(skipped=[1, 2], result=result)("status")["status"] == status
+    assert build(skipped=[1, 2], result=result, script="")("status")["status"] == status
 
 
 @pytest.mark.parametrize(("skipped", "status"), [([1], "inconclusive"), ([], "healthy")])

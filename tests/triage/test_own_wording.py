@@ -165,6 +165,14 @@ def test_a_killed_rerun_is_not_hidden_by_the_good_run_above_it(ask):
     assert ask(write_daily_files(PLAIN, today))["cause"] == "hung"
 
 
+def test_a_killed_run_is_not_hidden_by_a_later_load_of_an_earlier_day(ask):
+    backfill = write_run(PLAIN, 0, minutes=90)
+    yesterday, earlier = (NOON.date() - timedelta(days=age) for age in (1, 4))
+    backfill = backfill.replace(f"day {yesterday}", f"day {earlier}")
+    report = ask(write_daily_files(PLAIN, write_run(PLAIN[:3], 0) + backfill))
+    assert (report["cause"], report["day"]) == ("hung", str(yesterday))
+
+
 def test_a_run_that_waits_and_starts_over_is_one_slow_run(ask):
     poll = PLAIN[0], "[{at:%F %T}] INFO no file yet, sleeping"
     today = write_run(poll, 0) + write_run(PLAIN, 0, 50)

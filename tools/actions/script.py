@@ -5,7 +5,7 @@ import os
 import pwd
 import shutil
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -51,6 +51,18 @@ class ScriptSettings(Arguments):
     def action_name(self) -> str:
         """The name of the script's action."""
         return f"script.{self.name}"
+
+
+def find_declared_outputs(scripts: Iterable[ScriptSettings]) -> dict[str, str]:
+    """Return each job's table, from the scripts that have one job and one table.
+
+    Any other script does not show which job writes what. It may also rebuild tables downstream.
+    """
+    return {
+        slugify(script.jobs[0]): script.writes[0]
+        for script in scripts
+        if len(script.jobs) == 1 and len(script.writes) == 1
+    }
 
 
 def get_operator_name() -> str:

@@ -13,6 +13,7 @@ from copilot.triage.delays.search import Delay, DelaySearch, is_asked_about_time
 from copilot.triage.detectors.base import Detector
 from copilot.triage.detectors.context import DetectionContext, HealthContext, join_names
 from copilot.triage.finding import CheckResult
+from copilot.triage.scope.log_day import is_for_earlier_day
 from copilot.triage.scope.pipelines import asks_why_not_running
 from tools.analysis.baseline import MIN_BASELINE_RUNS
 from tools.question_patterns import YESTERDAY
@@ -134,6 +135,8 @@ def _list_runs_to_judge(context: DetectionContext, health: HealthContext) -> lis
         # Only a service's own record is sure to show that a run has ended.
         is_certain = run.traits.is_cloud_job or run.traits.is_orchestrator
         later_runs = history.list_retries(run) if is_certain else history.list_later_runs(run)
+        if run.traits.is_inferred:
+            later_runs = [later for later in later_runs if not is_for_earlier_day(later, run)]
         if not any(later.state == "succeeded" for later in later_runs):
             runs[run.id] = run
     if is_asked_about_time(health.inventory):

@@ -214,7 +214,9 @@ async def _judge_logs(
     )
     inferred += log_runs.infer_runs_from_endings(ended_logs)
     analyses_by_log = {log.id: analysis for log, analysis in own_logs}
-    inferred_runs = add_logged_outputs(inferred, analyses_by_log, tables)
+    inferred_runs = add_logged_outputs(
+        inferred, analyses_by_log, tables, declared=tool_client.declared_outputs
+    )
     matched = match_dbt_output(inferred_runs, own_logs, logs=logs, recorded_runs=runs)
     inferred_runs = matched.runs
     logs_by_run |= {run.id: own for run, own in inferred if run.id not in matched.linked_ids}

@@ -32,6 +32,11 @@ def find_logged_day(lines: Sequence[LogLine]) -> date | None:
     return find_single_date(days)
 
 
+def is_for_earlier_day(run: Run, other: Run) -> bool:
+    """Return whether both runs name their day, and the first run's day is the earlier."""
+    return bool(run.partition and other.partition and run.partition < other.partition)
+
+
 def add_inferred_day(run: Run, runs: Sequence[Run]) -> Run:
     """Return a failed run that names no day with the day that its job's other runs point to.
 

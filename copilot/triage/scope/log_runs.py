@@ -11,7 +11,7 @@ from copilot.triage.logs.analysis import LogAnalysis
 from copilot.triage.logs.outcome import reports_bad_exit
 from copilot.triage.logs.ranking import find_best_match
 from copilot.triage.logs.survived import list_dag_file_results
-from copilot.triage.scope.log_day import add_inferred_day, find_logged_day
+from copilot.triage.scope.log_day import add_inferred_day, find_logged_day, is_for_earlier_day
 from copilot.triage.scope.log_jobs import find_declared_job, identify_job, is_own_log_of_job
 from copilot.triage.scope.log_names import extract_name, guess_job, is_document, is_named_after
 from tools.names import slugify
@@ -315,17 +315,22 @@ def _infer_aborted_run(analyzed: AnalyzedLog, ended_runs: Sequence[Run]) -> Run 
 def _infer_unfinished_runs(
     fragments: Sequence[AnalyzedLog], runs: Sequence[Run]
 ) -> list[InferredRun]:
-    """Return a running run for a job's newest log, if it lacks the ending that the others have."""
+    """Return a running run for a job's newest log, if it lacks the ending that the others have.
+
+    A later run that loads an earlier day again does not replace it.
+    """
     unfinished = []
     for log, analysis in fragments:
         if log.started is None or analysis.last_error or log.builds_nothing:
             continue
         others = [run for run in runs if (run.job, run.pipeline) == (guess_job(log), log.pipeline)]
         ends = [run.ended for run in others if run.state == "succeeded" and run.ended]
-        is_newest = all(get_end_time(run) < log.started for run in others)
-        if is_newest and len(ends) >= _MIN_RUNS_WITH_ENDING and log.ending != "skipped":
-            run = _build_run(log, "running", shown_by=analysis.lines[-1], ended=None)
-            run = _add_logged_day(run, AnalyzedLog(log, analysis))
+        if len(ends) < _MIN_RUNS_WITH_ENDING or log.ending == "skipped":
+            continue
+        run = _build_run(log, "running", shown_by=analysis.lines[-1], ended=None)
+        run = _add_logged_day(run, AnalyzedLog(log, analysis))
+        later_runs = [other for other in others if get_end_time(other) >= log.started]
+        if all(is_for_earlier_day(other, run) for other in later_runs):
             unfinished.append(InferredRun(run, [log]))
     return unfinished
 
