@@ -220,6 +220,16 @@ def test_resume_succeeds_when_a_person_has_put_right_what_a_failed_fix_left(cli,
     assert (result.json["recovery"]["state"], result.code) == ("recovered", 0)
 
 
+def test_an_argument_that_is_left_out_gets_its_default(cli, estate, propose):
+    folder = estate()
+    with (folder / "sre-copilot.toml").open("a") as settings:
+        settings.write('step = { type = "choice", values = ["all", "load"], default = "all" }\n')
+    cli("trust", cwd=folder)
+    arguments = ["script.rebuild", f"date={DAY}", "memory=256", "--json"]
+    proposal = cli("propose", propose(folder)[0], *arguments).json["proposals"][0]
+    assert proposal["argv"][-2:] == ["--memory=256", "--step=all"]
+
+
 def test_approve_leaves_out_the_answers_from_before_the_fix(cli, estate, propose):
     approval = propose(estate())
     cli("ask", approval[0], "what is the impact?")

@@ -215,13 +215,22 @@ def _build_command(settings: ScriptSettings) -> tuple[str, ...]:
 
 
 def _build_arguments_model(settings: ScriptSettings) -> type[Arguments]:
-    """Return a model with one required field for each of the script's parameters."""
+    """Return a model with one field for each of the script's parameters."""
     # Fields use aliases, because pydantic reserves names such as `schema` and `copy`.
     fields: dict[str, Any] = {
-        f"{name}_": (parameter.annotation, Field(alias=name))
+        f"{name}_": (parameter.annotation, _build_field(name, parameter))
         for name, parameter in settings.parameters.items()
     }
     return create_model(settings.name, __base__=Arguments, **fields)
+
+
+def _build_field(name: str, parameter: ScriptParameter) -> Any:
+    """Return a field that is required, unless its value is the same default for every run."""
+    if isinstance(parameter, DateParameter) or parameter.default is None:
+        return Field(alias=name)
+    if isinstance(parameter, IntegerParameter) and parameter.from_setting:
+        return Field(alias=name)
+    return Field(default=parameter.default, alias=name)
 
 
 def _format_flag(name: str) -> str:
