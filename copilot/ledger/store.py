@@ -166,6 +166,11 @@ class Ledger:
         with self._database.transaction() as connection:
             offers.add_note(connection, incident, text)
 
+    def read_recovery(self, incident: str) -> Recovery | None:
+        """Return how far an incident has recovered, without loading its report or its fixes."""
+        with self._database.transaction() as connection:
+            return reports.read_recovery(connection, incident)
+
     def set_recovery(self, incident: str, recovery: Recovery) -> None:
         """Store how far an incident has recovered, and audit a change to any state but `open`."""
         with self._database.transaction() as connection:

@@ -64,8 +64,9 @@ def _list_recoveries_with_doubts(workspace: Workspace, ledger: Ledger) -> list[R
             diagnosed_in = ledger.read_environment_ref(found.incident)
             if not workspace.environment_ref.shares_settings_with(diagnosed_in):
                 continue
-            report = ledger.read_report(found.incident)
-            checks = report.recovery.checks if report.recovery else ()
-            if report.recovered_at and any(check.passed is None for check in checks):
-                reports.append(report)
+            recovery = ledger.read_recovery(found.incident)
+            if recovery is None or recovery.state != "recovered":
+                continue
+            if any(check.passed is None for check in recovery.checks):
+                reports.append(ledger.read_report(found.incident))
     return reports
