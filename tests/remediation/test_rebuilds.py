@@ -184,7 +184,7 @@ def test_a_table_without_days_has_not_recovered_until_it_is_rebuilt(site, models
 
 def test_a_script_that_writes_the_late_table_is_offered_whatever_it_answers(site):
     report = site.run("diagnose")
-    assert "script.reload" in report["recovery"]["to_do"][-1]
+    assert "script.reload" in report["recovery"]["to_do"][0]
     report = site.run("ask", report["incident"], "the supplier resent the file")
     assert states(report) == [("script.reload", "pending")]
     assert "will fail" not in str(report["proposals"][0]["cautions"])
