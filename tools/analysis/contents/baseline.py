@@ -62,23 +62,24 @@ class Baseline:
 
     def predict(self, day: date) -> float:
         """Return the usual value on the day."""
-        same_weekdays = self._list_same_weekdays(day)
-        if self.has_rhythm and same_weekdays:
-            return median(same_weekdays)
-        return median(self.history.values())
+        # A search for a shift's first day asks this for the same days many times.
+        if day not in self._predictions:
+            same_weekdays = self._list_same_weekdays(day) if self.has_rhythm else []
+            self._predictions[day] = median(same_weekdays or self.history.values())
+        return self._predictions[day]
 
     def knows_weekday(self, day: date) -> bool:
         """Return whether the history has a day of the same weekday."""
-        return bool(self._list_same_weekdays(day))
+        return any(other != day for other in self._days_by_weekday[day.weekday()])
 
     def measure_deviation(self, day: date, value: float) -> float:
         """Return how far the value is above the nearest value that is usual on the day."""
         expected = self.predict(day)
         # A trend may have ended with the history, and a short one may be chance.
-        usual_values = [expected, expected - self.daily_trend * (day - max(self.history)).days]
-        same_weekdays = self._list_same_weekdays(day)
+        usual_values = [expected, expected - self.daily_trend * (day - self._last_day).days]
+        same_weekdays = [other for other in self._days_by_weekday[day.weekday()] if other != day]
         if len(same_weekdays) < _MIN_WEEKS_TO_OUTVOTE or not self.has_rhythm:
-            usual_values += same_weekdays
+            usual_values += self._list_same_weekdays(day)
         # A month's last day, or its pay day, stands out as it did a month before.
         month_before = subtract_month(day)
         if month_before in self.history:
@@ -86,6 +87,14 @@ class Baseline:
         if min(usual_values) <= value <= max(usual_values):
             return 0
         return min((value - usual for usual in usual_values), key=abs)
+
+    @cached_property
+    def _predictions(self) -> dict[date, float]:
+        return {}
+
+    @cached_property
+    def _last_day(self) -> date:
+        return max(self.history)
 
     @cached_property
     def _days_by_weekday(self) -> dict[int, list[date]]:

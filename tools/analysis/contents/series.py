@@ -93,6 +93,7 @@ class DailySeries:
         self._scale = ShareScale() if metric.is_share else RatioScale(values.values())
         self._scaled = {day: self._scale.apply(value) for day, value in values.items()}
         self._baselines: dict[date, Baseline | None] = {}
+        self._departures: dict[tuple[date, date], Departure | None] = {}
 
     @classmethod
     def from_history(
@@ -120,7 +121,14 @@ class DailySeries:
 
     def compare(self, day: date, since: date | None = None) -> Departure | None:
         """Compare the day with those before `since`. Return None if there is too little history."""
-        baseline = self._find_baseline(since or day)
+        # Each day is judged once for faults, and again for near misses.
+        key = (day, since or day)
+        if key not in self._departures:
+            self._departures[key] = self._measure_departure(*key)
+        return self._departures[key]
+
+    def _measure_departure(self, day: date, since: date) -> Departure | None:
+        baseline = self._find_baseline(since)
         if baseline is None or day not in self._scaled:
             return None
         distance = baseline.measure_deviation(day, self._scaled[day])
@@ -129,7 +137,7 @@ class DailySeries:
         is_new_weekday = is_total and not baseline.knows_weekday(day)
         if is_new_weekday and (is_small or self._recurs_next_week(day, distance)):
             distance = 0
-        return Departure(day, since or day, distance, self._estimate_noise(baseline, day), baseline)
+        return Departure(day, since, distance, self._estimate_noise(baseline, day), baseline)
 
     def _recurs_next_week(self, day: date, distance: float) -> bool:
         """Return whether the figure came back from a move, and then made it again a week later."""
@@ -149,8 +157,9 @@ class DailySeries:
             return None
         # The earliest start is tried first, since a later one has bad days in its baseline.
         starts = [other for other in self._scaled if day - _MAX_GROSS_ONSET_AGE <= other <= day]
+        first_day = min(self._scaled)
         for since in sorted(starts):
-            if since < day and since - min(self._scaled) < WEEK:
+            if since < day and since - first_day < WEEK:
                 continue
             is_long_ago = day - since > MAX_ONSET_AGE
             if is_long_ago and not self._is_gross_step(since):
