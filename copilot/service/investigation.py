@@ -223,12 +223,7 @@ class Investigation:
             return Answer(question=question, text=describe_missing_days(report, evidence))
         checked = None
         if follow_ups.asks_if_all_is_well(question) and not self.is_stopping:
-            finding = await run_triage(
-                self._parse_question(question, None),
-                proposer.connection.tool_client,
-                is_asked_once=self._may_query_unasked,
-            )
-            return answer_from_diagnosis(question, finding.diagnosis)
+            return await self._answer_if_all_is_well(question, proposer.connection.tool_client)
         if follow_ups.asks_for_checks(question) and not self.is_stopping:
             scope = self._parse_question(question, None)
             found = await run_asked_checks(scope, report, proposer.connection.tool_client)
@@ -240,6 +235,14 @@ class Investigation:
             if rerun:
                 return follow_ups.answer_rerun_safety(report, question, rerun, answer)
         return answer
+
+    async def _answer_if_all_is_well(self, question: str, tool_client: ToolClient) -> Answer:
+        """Answer with a new diagnosis of the whole environment, and of its open incidents."""
+        scope = self._parse_question(question, None)
+        finding = await run_triage(scope, tool_client, is_asked_once=self._may_query_unasked)
+        if finding.diagnosis.status == "healthy":
+            finding = await self._check_open_incidents(finding, scope, tool_client)
+        return answer_from_diagnosis(question, finding.diagnosis)
 
     def _parse_question(self, question: str, resuming: Report | None) -> Scope:
         """Return the question's scope. A resumed incident keeps the dates that it first had."""

@@ -49,6 +49,14 @@ def test_anything_short_of_a_fault_stays_healthy(tmp_path, run, sales, clause):
     assert clause in report["summary"]
 
 
+def test_a_follow_up_is_not_healthy_while_its_own_incident_is_open(tmp_path, run, monkeypatch):
+    monkeypatch.setattr("copilot.triage.data.general_check._MAX_ROWS", 1)
+    build_sales(tmp_path, IN_POUNDS)
+    incident = run("diagnose", "the fares look wrong")["incident"]
+    answer = run("ask", incident, "is everything ok now?")["answers"][-1]
+    assert answer["text"].startswith(f"Incident {incident} is still open")
+
+
 def test_a_table_that_is_too_large_is_named(tmp_path, run, monkeypatch):
     monkeypatch.setattr("copilot.triage.data.general_check._MAX_ROWS", 1000)
     build_sales(tmp_path)
