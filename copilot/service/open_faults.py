@@ -4,9 +4,8 @@ A general check may see only row counts or the newest days, and so miss what tho
 """
 
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import date
 
 from copilot.domain.report import Diagnosis, Report
 from copilot.domain.status import (
@@ -17,9 +16,9 @@ from copilot.domain.status import (
 )
 from copilot.domain.summary import add_clause
 from copilot.evidence.client import ToolClient
-from copilot.ledger.damage import DamagedRecordError
 from copilot.ledger.rows import CURRENT_CALLER
 from copilot.ledger.store import Ledger
+from copilot.service.recent_incidents import list_recent_reports
 from copilot.triage.diagnose import NoEvidenceError, run_triage
 from copilot.triage.finding import CheckResult, Finding
 from copilot.workspace.workspace import Workspace
@@ -27,8 +26,6 @@ from tools.names import shorten_table_name
 from tools.records import Gap
 from tools.scope import build_contents_scope
 
-_MAX_AGE = timedelta(days=3)
-_INCIDENTS_SEARCHED = 30
 # Each check queries the warehouse.
 _MAX_CHECKED = 3
 
@@ -123,19 +120,14 @@ def _list_doubts(faults: list[OpenFault]) -> list[Gap]:
 
 def _list_open_incidents(workspace: Workspace, ledger: Ledger) -> list[Report]:
     """Return the newest unrecovered incident for each table and day. A caller gets only its own."""
-    if workspace.environment_ref is None or not workspace.is_live:
-        return []
     caller = CURRENT_CALLER.get()
-    since = datetime.now(UTC) - _MAX_AGE
+
+    def is_wanted(found: Report) -> bool:
+        return _is_about_data(found) and (not caller or found.caller == caller)
+
     reports: dict[tuple[str, date | None], Report] = {}
-    for found in ledger.list_findings(workspace.name, since, _INCIDENTS_SEARCHED):
-        if not _is_about_data(found) or (caller and found.caller != caller):
-            continue
-        with suppress(DamagedRecordError):
-            diagnosed_in = ledger.read_environment_ref(found.incident)
-            if workspace.environment_ref.shares_settings_with(diagnosed_in):
-                key = (_list_tables(found)[0], found.day)
-                reports.setdefault(key, ledger.read_report(found.incident))
+    for report in list_recent_reports(workspace, ledger, is_wanted):
+        reports.setdefault((_list_tables(report)[0], report.day), report)
     return [report for report in reports.values() if report.recovered_at is None]
 
 

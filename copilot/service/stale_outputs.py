@@ -1,21 +1,15 @@
 """Keeps `healthy` from hiding a job whose output was made from data that is now corrected."""
 
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-
 from copilot.domain.report import Report
 from copilot.evidence.client import ToolClient
-from copilot.ledger.damage import DamagedRecordError
 from copilot.ledger.rows import CURRENT_CALLER
 from copilot.ledger.store import Ledger
 from copilot.remediation.stale_readers import StaleReader, find_stale_readers
+from copilot.service.recent_incidents import list_recent_reports
 from copilot.triage.finding import CheckResult, Finding
 from copilot.workspace.workspace import Workspace
 from tools.records import Gap
 from tools.scope import Scope
-
-_MAX_AGE = timedelta(days=3)
-_INCIDENTS_SEARCHED = 30
 
 
 async def find_stale_outputs(
@@ -53,20 +47,13 @@ def add_stale_outputs(finding: Finding, readers: list[StaleReader], scope: Scope
 
 def _list_recoveries_with_doubts(workspace: Workspace, ledger: Ledger) -> list[Report]:
     """Return the recent incidents that recovered with an undecided check."""
-    if workspace.environment_ref is None or not workspace.is_live or CURRENT_CALLER.get():
+    if CURRENT_CALLER.get():
         return []
-    reports = []
-    since = datetime.now(UTC) - _MAX_AGE
-    for found in ledger.list_findings(workspace.name, since, _INCIDENTS_SEARCHED):
-        if found.status != "diagnosed":
-            continue
-        with suppress(DamagedRecordError):
-            diagnosed_in = ledger.read_environment_ref(found.incident)
-            if not workspace.environment_ref.shares_settings_with(diagnosed_in):
-                continue
-            recovery = ledger.read_recovery(found.incident)
-            if recovery is None or recovery.state != "recovered":
-                continue
-            if any(check.passed is None for check in recovery.checks):
-                reports.append(ledger.read_report(found.incident))
-    return reports
+
+    def has_doubts(found: Report) -> bool:
+        recovery = ledger.read_recovery(found.incident) if found.status == "diagnosed" else None
+        if recovery is None or recovery.state != "recovered":
+            return False
+        return any(check.passed is None for check in recovery.checks)
+
+    return list_recent_reports(workspace, ledger, has_doubts)
