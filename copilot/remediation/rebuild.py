@@ -292,7 +292,7 @@ class DataRebuilder:
         if check and self._is_short_lookup(contents):
             if table == self._first_table:
                 return _judge_lookup(name, contents)
-            if table != self._first_table and not await self._is_built_after_diagnosis(table):
+            if not await self._is_built_after_diagnosis(table):
                 text = f"{name} has not been rebuilt, and its history cannot show the fault"
                 return VerificationCheck(passed=None, text=text)
         if not check or not check.measures or (check.limit and not check.is_undated):

@@ -21,6 +21,7 @@ from copilot.remediation.next_step import build_finding_for_run
 from copilot.remediation.offers import StepOfferer
 from copilot.remediation.proposer import Proposer
 from copilot.remediation.reload_checks import (
+    SourceChange,
     find_reason_not_to_reload,
     find_source_change,
     may_reload_source,
@@ -162,8 +163,9 @@ class RecoveryService:
                 finding = await build_finding_for_models(report, tool_client)
             if finding is None:
                 finding = await build_finding_for_run(run or report.run, report, tool_client)
-            if finding.situation:
-                situation = await self._note_source_change(finding.situation, report, connection)
+            if finding.situation and _loads_first_table(finding.situation, report):
+                change = await find_source_change(report, self._ledger, tool_client)
+                situation = _with_source_change(finding.situation, report, change)
                 finding = replace(finding, situation=situation)
             offerer = StepOfferer(report, connection, self._ledger)
             offered = await offerer.offer(fix, finding, by_operator=True)
@@ -202,24 +204,11 @@ class RecoveryService:
         change = await find_source_change(report, self._ledger, connection.tool_client)
         if change and change.is_corrected:
             raise RefusedError(f"{change.text} {describe_check_again(report.incident)}")
-        situations = [
-            await self._note_source_change(situation, report, connection)
-            for situation in situations
-        ]
+        situations = [_with_source_change(situation, report, change) for situation in situations]
         values = set(map(str, fix.arguments.values()))
         named = [situation for situation in situations if str(situation.run.partition) in values]
         offerer = BulkOfferer(report, connection, self._ledger)
         return await offerer.offer_for_situations(named or situations, fix)
-
-    async def _note_source_change(
-        self, situation: Situation, report: Report, connection: WorkspaceConnection
-    ) -> Situation:
-        """Return the situation with a warning, if its run loads a table that has changed."""
-        table = report.origin.asset if report.origin else None
-        if table not in situation.run.outputs or situation.run.traits.runs_models:
-            return situation
-        change = await find_source_change(report, self._ledger, connection.tool_client)
-        return situation.model_copy(update={"correction": change.text}) if change else situation
 
     async def propose_for_runs(self, incident: str, fix: Fix, runs: Sequence[str]) -> Report:
         """Offer a fix that an operator chose, for some of the failed runs or for one other run."""
@@ -297,3 +286,18 @@ class RecoveryService:
         )
         await advancer.advance()
         return self.gate.read_report(incident)
+
+
+def _loads_first_table(situation: Situation, report: Report) -> bool:
+    """Return whether the run is a load of the table in which the fault began."""
+    table = report.origin.asset if report.origin else None
+    return table in situation.run.outputs and not situation.run.traits.runs_models
+
+
+def _with_source_change(
+    situation: Situation, report: Report, change: SourceChange | None
+) -> Situation:
+    """Return the situation with a warning, if its run loads a table that has changed."""
+    if change is None or not _loads_first_table(situation, report):
+        return situation
+    return situation.model_copy(update={"correction": change.text})
