@@ -16,9 +16,9 @@ from copilot.remediation.model_runs import build_finding_for_models, build_findi
 from copilot.remediation.offers import StepOfferer
 from copilot.remediation.progress import list_stale_writes
 from copilot.remediation.steps import are_failed_runs_fixed, describe_check_again
+from copilot.remediation.wrong_data import is_late_data
 from copilot.triage.scope.inventory import build_inventory
 from copilot.workspace.workspace import WorkspaceConnection
-from tools.actions.base import MISSING_INPUT_CAUSES
 from tools.actions.dbt import RerunModels
 from tools.actions.registry import Fix
 from tools.names import shorten_table_name
@@ -61,8 +61,7 @@ async def offer_models_after_arrival(
 ) -> Proposal | DeniedRequest | None:
     """Offer the rebuild once late data has been loaded, if no run failed for lack of it."""
     day = report.day
-    is_late = report.cause in MISSING_INPUT_CAUSES and not report.failed_runs
-    if not is_late or day is None or _was_rebuild_decided(report):
+    if not is_late_data(report) or day is None or _was_rebuild_decided(report):
         return None
     tool_client = connection.tool_client
     if not await _lack_only_rebuild(report.impact, day, tool_client):

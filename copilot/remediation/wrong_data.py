@@ -3,6 +3,7 @@
 from datetime import date, timedelta
 
 from copilot.domain.report import Diagnosis
+from tools.actions.base import MISSING_INPUT_CAUSES
 
 _CAUSES = ("value_shift", "null_spike", "duplicate_keys", "missing_input")
 _CHECKS = ("values", "nulls", "duplicates")
@@ -15,6 +16,11 @@ def is_wrong_data(diagnosis: Diagnosis) -> bool:
     if diagnosis.kind != "data" or not (diagnosis.origin and diagnosis.origin.asset):
         return False
     return any(check.name in _CHECKS and check.result == "failed" for check in diagnosis.checked)
+
+
+def is_late_data(diagnosis: Diagnosis) -> bool:
+    """Return whether data is missing, and no run failed for lack of it."""
+    return diagnosis.cause in MISSING_INPUT_CAUSES and not diagnosis.failed_runs
 
 
 def list_affected_days(diagnosis: Diagnosis) -> list[date]:

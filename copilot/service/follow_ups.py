@@ -9,7 +9,7 @@ from copilot.domain.report import Answer, Proposal, Report
 from copilot.ledger.audience import Audience
 from copilot.remediation.corrected_causes import WHAT_TO_CORRECT
 from copilot.remediation.steps import are_failed_runs_fixed, is_recovery_step
-from copilot.remediation.wrong_data import is_wrong_data
+from copilot.remediation.wrong_data import is_late_data, is_wrong_data
 from copilot.render.display import mark_claim
 from copilot.service.acceptance import NOTHING_TO_DO
 from copilot.service.corrections import find_last_rejected, parse_fix_arguments
@@ -18,7 +18,6 @@ from copilot.service.rerun_requests import NO_REQUEST, RerunRequest, parse_rerun
 from copilot.triage.asked_checks import list_asked_detectors
 from copilot.workspace.accepted_changes import is_accepted
 from policies.patterns import compile_lazily
-from tools.actions.base import MISSING_INPUT_CAUSES
 from tools.actions.registry import Fix
 from tools.complaints import remove_complaints
 from tools.records import DeniedRequest, gap_texts
@@ -212,9 +211,8 @@ def _has_only_data_left(report: Report) -> bool:
         # A job succeeded and wrote nothing, and the cause of that is not known.
         lacks_day = report.origin is not None and report.origin.change == "late_data"
         return lacks_day and not report.failed_runs
-    is_late = report.cause in MISSING_INPUT_CAUSES and not report.failed_runs
     has_only_tables_left = report.recovery.state != "recovered" and are_failed_runs_fixed(report)
-    return is_wrong_data(report) or is_late or has_only_tables_left
+    return is_wrong_data(report) or is_late_data(report) or has_only_tables_left
 
 
 def answer_data_check(report: Report, question: str) -> Answer:

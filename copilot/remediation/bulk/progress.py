@@ -9,10 +9,10 @@ from copilot.evidence.run_history import RunHistory
 from copilot.ledger.rows import ProposalRecord
 from copilot.ledger.store import Ledger
 from copilot.remediation.progress import assess_recovery
+from copilot.remediation.wrong_data import is_late_data
 from copilot.triage.failed_attempt import read_failed_attempt
 from copilot.triage.scope.inventory import Inventory, build_inventory
 from copilot.workspace.workspace import WorkspaceConnection
-from tools.actions.base import MISSING_INPUT_CAUSES
 from tools.actions.plan import Situation, VerificationCheck
 from tools.records import Run
 
@@ -62,8 +62,7 @@ async def assess_incident(
 
 def _with_late_day(situation: Situation, report: Report) -> Situation:
     """Return the situation with the day that was late, so that a rebuild must have added it."""
-    is_late = report.cause in MISSING_INPUT_CAUSES and not report.failed_runs
-    if not is_late or situation.run.partition:
+    if not is_late_data(report) or situation.run.partition:
         return situation
     run = situation.run.model_copy(update={"partition": report.day})
     return situation.model_copy(update={"run": run})
